@@ -1,0 +1,3 @@
+from operit.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Keys, pairing, handshakes and the links between paired nodes."""

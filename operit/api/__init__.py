@@ -1,0 +1,1 @@
+"""The structs and method declarations that clients use. Light to import."""

@@ -1,0 +1,1 @@
+"""The typed client of a local node."""

@@ -1,0 +1,1 @@
+"""The synced domains. Each registers its schema and its appliers with the store."""

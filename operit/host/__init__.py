@@ -1,0 +1,1 @@
+"""This device: its files, terminal, tasks and permissions, and all that differs between systems."""

@@ -1,0 +1,54 @@
+"""What a tool is, and the part of a device that an agent sees."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+import msgspec
+
+from operit.api.messages import Image, ToolCall, ToolSpec
+
+
+class Note(msgspec.Struct, frozen=True):
+    """Something that whoever watches the turn should see while a tool runs."""
+
+    event: str  # "approval_request", "approval_resolved" or "task_started"
+    id: str  # of the approval or the task
+    summary: str = ""
+
+
+class Job(msgspec.Struct, frozen=True):
+    """On whose behalf a tool runs."""
+
+    chat_id: str
+    turn_id: str  # the trace id in the audit
+    project: str | None
+    origin_node_id: str
+    origin_name: str
+    previous_hop: str | None
+    tell: Callable[[Note], Awaitable[None]]
+
+
+class ToolResult(msgspec.Struct, frozen=True):
+    ok: bool
+    output: str
+    images: tuple[Image, ...] = ()
+
+
+class Workplace(msgspec.Struct, frozen=True):
+    """Where a chat works on this device."""
+
+    folder: str
+    has_project: bool  # False if the chat names a project that this device lacks
+    instructions: str = ""  # the folder's AGENTS.md
+
+
+class Host(Protocol):
+    async def tools(self) -> Sequence[ToolSpec]: ...
+
+    async def run(self, call: ToolCall, job: Job) -> ToolResult:
+        """Check the permissions, ask if need be, and run it. A failure is a result, never an error."""
+
+    async def workplace(self, project: str | None) -> Workplace: ...
+
+    async def checkout(self, project: str | None) -> str:
+        """The project's commit and dirty state in a few words, or "" if it is no repository."""

@@ -1,0 +1,1 @@
+"""Calls, watches and pushes between two ends, multiplexed over one carrier."""

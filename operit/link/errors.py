@@ -1,0 +1,46 @@
+"""The one error type that crosses links and reaches users."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# The request was not delivered, so it is safe to try elsewhere.
+NODE_UNREACHABLE = "NODE_UNREACHABLE"
+# The request may have been delivered; its outcome is unknown.
+LINK_LOST = "LINK_LOST"
+PROTOCOL_ERROR = "PROTOCOL_ERROR"
+FORBIDDEN = "FORBIDDEN"
+
+
+class OperitError(Exception):
+    """An expected failure: a stable code for programs, and the cause and remedy for people."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Raise a nursery's error as itself, so that callers need no `except*`.
+
+    Of several expected errors the first stands for all: the rest are usually its echoes.
+    """
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        errors = list(_leaves(group))
+        if len(errors) > 1 and not all(isinstance(error, OperitError) for error in errors):
+            raise
+        raise errors[0] from errors[0].__cause__
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error

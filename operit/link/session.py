@@ -1,0 +1,160 @@
+"""A multiplexer driven over a carrier: the reader, the writer and the heartbeat."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError, ungrouped
+from operit.link.messages import Carrier, Failed
+from operit.link.multiplexer import CLOSE, MAX_PACKET_BYTES, MAX_STREAMS, OPEN, Multiplexer, StreamState
+
+HEARTBEAT_SECONDS = 2.0
+EXPIRY_SECONDS = 8.0
+_MAX_REASON_CHARACTERS = 200  # a CLOSE frame is never split, so it must stay small
+
+log = logging.getLogger(__name__)
+
+
+class Stream:
+    """One channel of a session."""
+
+    def __init__(self, session: "Session", state: StreamState) -> None:
+        self._session = session
+        self._state = state
+        self._waiters = trio.lowlevel.ParkingLot()
+        self.handler_scope = trio.CancelScope()
+
+    async def send(self, message: bytes) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._check_open()
+        self._session.multiplexer.send(self._state, message)
+        self._session.wake_writer()
+        while self._state.unsent_bytes > MAX_PACKET_BYTES:
+            await self._waiters.park()
+            self._check_open()
+
+    async def receive(self) -> bytes:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while True:
+            message = self._session.multiplexer.take_message(self._state)
+            self._session.wake_writer()
+            if message is not None:
+                return message
+            self._check_open()
+            await self._waiters.park()
+
+    def finish(self, last_message: bytes) -> None:
+        self._session.multiplexer.send(self._state, last_message)
+        self._close(None, flush=True)
+
+    def abort(self) -> None:
+        self._close(None, flush=False)
+
+    def fail(self, error: OperitError) -> None:
+        """Close after what was sent so far, giving the other end a reason."""
+        self._close(Failed(error.code[:64], error.message[:_MAX_REASON_CHARACTERS]), flush=True)
+
+    def wake(self) -> None:
+        self._waiters.unpark_all()
+
+    def _close(self, failure: Failed | None, *, flush: bool) -> None:
+        self._session.multiplexer.close(self._state, failure, flush=flush)
+        self._session.streams.pop(self._state.id, None)
+        self._session.wake_writer()
+        self.wake()
+
+    def _check_open(self) -> None:
+        if failure := self._state.failure:
+            raise OperitError(failure.code, failure.message)
+        if self._state.closed_by_peer or self._state.closing is not None:
+            raise OperitError(LINK_LOST, "The stream was closed before its answer came.")
+        if self._session.ending:
+            raise OperitError(LINK_LOST, f"The connection was lost. {self._session.ending}")
+
+
+class Session:
+    def __init__(self, carrier: Carrier, *, dialled: bool, heartbeats: bool = True) -> None:
+        """Local clients go without `heartbeats`: one suspended with Ctrl-Z hasn't left."""
+        self.multiplexer = Multiplexer(dialled=dialled)
+        self.streams: dict[int, Stream] = {}
+        self.ending: OperitError | None = None
+        self._carrier = carrier
+        self._idle_seconds = HEARTBEAT_SECONDS if heartbeats else math.inf
+        self._expiry_seconds = EXPIRY_SECONDS if heartbeats else math.inf
+        self._writer = trio.lowlevel.ParkingLot()
+
+    def open(self) -> Stream:
+        if self.ending:
+            raise OperitError(NODE_UNREACHABLE, f"The connection was lost. {self.ending}")
+        # Half of what the other end allows, since closes still on their way count there.
+        if len(self.streams) >= MAX_STREAMS // 2:
+            raise OperitError("TOO_MANY_STREAMS", "Too many requests are open on one link. Try again soon.")
+        return self._track(self.multiplexer.open())
+
+    def wake_writer(self) -> None:
+        if self.multiplexer.has_output:
+            self._writer.unpark_all()
+
+    async def run(self, serve: Callable[[Stream], Awaitable[None]]) -> OperitError:
+        """Serve each stream that the other end opens, until the carrier ends; returns why it did.
+
+        Handlers are tasks of this session, so they end with it, or when their caller leaves.
+        """
+        ending = OperitError(LINK_LOST, "It was closed on this side.")
+        try:
+            with ungrouped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write)
+                    await self._read(nursery, serve)
+        except OperitError as error:
+            ending = error
+        finally:
+            self.ending = ending
+            for stream in self.streams.values():
+                stream.wake()
+        return ending
+
+    def _track(self, state: StreamState) -> Stream:
+        stream = self.streams[state.id] = Stream(self, state)
+        return stream
+
+    async def _write(self) -> None:
+        while True:
+            if not self.multiplexer.has_output:
+                with trio.move_on_after(self._idle_seconds):
+                    await self._writer.park()
+            packet, served = self.multiplexer.next_packet()
+            for state in served:
+                if state.unsent_bytes <= MAX_PACKET_BYTES and (stream := self.streams.get(state.id)):
+                    stream.wake()
+            await self._carrier.send(packet)
+
+    async def _read(self, nursery: trio.Nursery, serve: Callable[[Stream], Awaitable[None]]) -> None:
+        while True:
+            with trio.move_on_after(self._expiry_seconds) as silence:
+                packet = await self._carrier.receive()
+            if silence.cancelled_caught:
+                raise OperitError(LINK_LOST, f"Nothing was heard for {EXPIRY_SECONDS:.0f} s.")
+            for state, kind in self.multiplexer.receive_packet(packet):
+                if kind == OPEN:
+                    nursery.start_soon(_serve_stream, serve, self._track(state))
+                elif stream := self.streams.get(state.id):
+                    stream.wake()
+                    if kind == CLOSE:
+                        stream.handler_scope.cancel()
+            self.wake_writer()
+
+
+async def _serve_stream(serve: Callable[[Stream], Awaitable[None]], stream: Stream) -> None:
+    try:
+        with stream.handler_scope, ungrouped():
+            await serve(stream)
+    except OperitError as error:
+        stream.fail(error)
+    except Exception:
+        log.exception("A stream's handler failed")
+        stream.fail(OperitError("INTERNAL", "The node hit a bug. `operit logs` has the details."))
+    finally:
+        stream.abort()

@@ -1,0 +1,32 @@
+"""What a node takes from outside itself, gathered so that a simulation can replace it."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
+
+T = TypeVar("T")
+
+
+class World:
+    """The real wall clock, randomness and threads. Monotonic time is Trio's own clock."""
+
+    def now(self) -> float:
+        """Seconds since the epoch: for display and expiry, never for ordering."""
+        return time.time()
+
+    def random_bytes(self, count: int) -> bytes:
+        return os.urandom(count)
+
+    async def run_blocking(self, work: Callable[[], T]) -> T:
+        """Run disk or CPU work off the event loop. Once started, it finishes even if cancelled."""
+        return await trio.to_thread.run_sync(work)
+
+    def new_id(self) -> str:
+        return self.random_bytes(12).hex()
+
+    def jitter(self, seconds: float) -> float:
+        """Between half of `seconds` and all of it."""
+        return seconds * (0.5 + self.random_bytes(1)[0] / 510)

@@ -1,0 +1,1 @@
+"""Wiring: one running node."""

@@ -1,0 +1,1 @@
+"""Reaching any member: routes, hop-by-hop forwarding and following Bindings."""

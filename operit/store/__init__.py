@@ -1,0 +1,1 @@
+"""SQLite, the operation log, Bindings, the storage layout and blobs."""

@@ -1,0 +1,1 @@
+"""Keeping the operation logs of storage members equal."""
