@@ -1,0 +1,49 @@
+"""What the agent asks of a model, whichever API serves it and whichever device calls that API."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal, Protocol
+
+import msgspec
+
+from operit.api.messages import Message, ToolSpec
+
+MODEL_UNREACHABLE = "MODEL_UNREACHABLE"
+MODEL_AUTH = "MODEL_AUTH"
+MODEL_RATE_LIMITED = "MODEL_RATE_LIMITED"
+MODEL_ERROR = "MODEL_ERROR"
+# The same request will fail again, but a shorter history may not.
+CONTEXT_OVERFLOW = "CONTEXT_OVERFLOW"
+
+
+class Endpoint(msgspec.Struct, frozen=True):
+    api: str
+    url: str  # the base that the vendor's own SDK takes
+    model: str
+    key: str = ""
+
+    def __repr__(self) -> str:
+        # Reprs end up in logs and tracebacks, so the key is left out.
+        return f"Endpoint({self.api!r}, {self.url!r}, {self.model!r})"
+
+
+class Prompt(msgspec.Struct, frozen=True):
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+
+
+class Piece(msgspec.Struct, frozen=True):
+    kind: Literal["text", "reasoning"]
+    text: str
+
+
+Emit = Callable[[Piece], Awaitable[None]]
+
+
+class Provider(Protocol):
+    async def complete(self, endpoint: Endpoint, prompt: Prompt, emit: Emit) -> Message:
+        """Stream one reply through `emit`, and return it whole.
+
+        Its text and reasoning are exactly the emitted pieces, joined. Its call ids are not empty
+        and are new to the chat; its arguments are as the model wrote them, even if broken.
+        """
