@@ -1,0 +1,172 @@
+"""One device's permissions, approvals, projects and MCP servers. None of it syncs."""
+
+from typing import Literal
+
+import msgspec
+
+from operit.api.rights import EXECUTE, MEMBER
+from operit.link.methods import Call, method
+
+Mode = Literal["read-only", "ask", "allow"]
+Effect = Literal["allow", "deny"]
+
+
+class TrustedNode(msgspec.Struct, frozen=True):
+    node_id: str
+    name: str
+
+
+class DevicePermissions(msgspec.Struct, frozen=True):
+    mode: Mode
+    allow: tuple[str, ...]
+    deny: tuple[str, ...]
+    trusted: tuple[TrustedNode, ...]
+    admins_may_answer: bool
+
+
+@method("permissions.show")
+class ShowPermissions(Call[DevicePermissions]):
+    pass
+
+
+@method("permissions.mode")
+class SetMode(Call[DevicePermissions]):
+    mode: Mode
+
+
+@method("permissions.add_rule")
+class AddRule(Call[DevicePermissions]):
+    effect: Effect
+    rule: str  # a tool ("http_fetch", "mcp__github__*") or the first words of a command ("git status")
+
+
+@method("permissions.remove_rule")
+class RemoveRule(Call[DevicePermissions]):
+    rule: str
+
+
+@method("permissions.trust")
+class SetTrust(Call[DevicePermissions]):
+    node: str  # a name, an id or the start of one
+    trusted: bool
+
+
+@method("permissions.admins")
+class LetAdminsAnswer(Call[DevicePermissions]):
+    enabled: bool
+
+
+class Approval(msgspec.Struct, frozen=True):
+    approval_id: str
+    node_id: str  # the device that asks
+    chat_id: str
+    summary: str
+
+
+@method("approvals.list")
+class ListApprovals(Call[list[Approval]]):
+    """What this device and every reachable one are waiting to be told."""
+
+
+@method("approvals.answer")
+class AnswerApproval(Call[Approval]):
+    """Answer on whichever device asks."""
+
+    approval_id: str
+    allow: bool
+    always: bool = False
+
+
+@method("approvals.list_own", peers=EXECUTE)
+class ListOwnApprovals(Call[list[Approval]]):
+    pass
+
+
+@method("approvals.answer_own", peers=MEMBER)
+class AnswerOwnApproval(Call[Approval]):
+    approval_id: str
+    allow: bool
+    always: bool = False
+
+
+class Project(msgspec.Struct, frozen=True):
+    name: str
+    folder: str
+
+
+@method("project.add")
+class AddProject(Call[Project]):
+    name: str
+    folder: str  # absolute: the node doesn't share the client's working folder
+
+
+@method("project.register")
+class RegisterProject(Call[Project]):
+    """The project for the repository around `folder`, or for `folder` itself. It is added if new."""
+
+    folder: str  # absolute
+
+
+@method("project.list")
+class ListProjects(Call[list[Project]]):
+    pass
+
+
+@method("project.remove")
+class RemoveProject(Call[None]):
+    name: str
+
+
+CLIENT_VARIABLES = ("PATH", "VIRTUAL_ENV", "SSH_AUTH_SOCK")
+
+
+@method("host.chat_environment")
+class SetChatEnvironment(Call[None]):
+    """Give a chat's commands on this device the client's own `CLIENT_VARIABLES`, until the node stops."""
+
+    chat_id: str  # the whole id
+    variables: dict[str, str]
+
+
+class McpServer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Either a command to start or a URL to call."""
+
+    name: str
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    sse: bool = False  # the URL speaks the older HTTP+SSE transport
+
+
+class McpStatus(msgspec.Struct, frozen=True):
+    """A server without its `env` and `headers`, which may hold keys."""
+
+    name: str
+    target: str  # its command or URL
+    state: Literal["starting", "ready", "failed"]
+    tools: tuple[str, ...] = ()
+    error: str = ""
+
+
+@method("mcp.add")
+class AddMcpServer(Call[McpStatus]):
+    """Save it, in place of any with that name, and wait briefly to see whether it starts."""
+
+    server: McpServer
+
+
+@method("mcp.import")
+class ImportMcpServers(Call[list[McpStatus]]):
+    text: str  # JSON with an "mcpServers" object
+
+
+@method("mcp.list")
+class ListMcpServers(Call[list[McpStatus]]):
+    pass
+
+
+@method("mcp.remove")
+class RemoveMcpServer(Call[None]):
+    name: str
