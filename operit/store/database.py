@@ -1,0 +1,121 @@
+"""One SQLite file: durable writes one at a time, and reads that don't wait for them."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from operit.link.errors import OperitError
+from operit.link.world import World
+
+T = TypeVar("T")
+
+
+@contextmanager
+def disk_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        full = "full" in str(error) or "No space" in str(error)
+        raise OperitError(
+            "DISK_FULL" if full else "STORAGE_ERROR",
+            f"Could not use {path}: {error}. What was saved before is safe. "
+            + ("Free some space and try again." if full else "Check the disk and the file's permissions."),
+        ) from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise  # its subclasses report bugs, not damage
+        raise OperitError(
+            "STORAGE_DAMAGED", f"{path} is damaged: {error}. Restore it with `operit restore FILE`."
+        ) from error
+
+
+def newer_format(path: Path, found: int, known: int) -> OperitError:
+    return OperitError(
+        "FORMAT_TOO_NEW",
+        f"{path} has format {found}, and this Operit reads up to {known}. Upgrade Operit to open it.",
+    )
+
+
+def copy_database(source: Path, target: Path) -> None:
+    """A consistent snapshot, safe to take while a node writes."""
+    with disk_errors(source), closing(sqlite3.connect(source)) as db, closing(sqlite3.connect(target)) as copy:
+        db.backup(copy)
+
+
+class Database:
+    def __init__(self, path: Path, version: int, schema: str, world: World) -> None:
+        """Blocks while it opens the file."""
+        self._path = path
+        self._world = world
+        self._writing = trio.StrictFIFOLock()
+        self._reading = trio.StrictFIFOLock()
+        with disk_errors(path):
+            path.touch(mode=0o600)  # SQLite gives its side files the same mode
+            self._writer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare(version, schema)
+            except BaseException:
+                self._writer.close()
+                raise
+            self._reader = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+
+    def _prepare(self, version: int, schema: str) -> None:
+        (found,) = self._writer.execute("PRAGMA user_version").fetchone()
+        if found > version:
+            raise newer_format(self._path, found, version)
+        self._writer.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216;"
+        )
+        # An open that changes nothing writes nothing, so it works on a full disk.
+        stamp = f"PRAGMA user_version = {version};" if found < version else ""
+        self._writer.executescript(f"BEGIN; {schema}; {stamp} COMMIT;")
+
+    async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        async with self._reading:
+            return await self._world.run_blocking(lambda: self._transact(self._reader, "BEGIN", query))
+
+    async def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+        """Once this has started it commits and returns, with no checkpoint in between.
+
+        So the caller can update its memory to match before any other task writes.
+        """
+        async with self._writing:
+            return await self._world.run_blocking(
+                lambda: self._transact(self._writer, "BEGIN IMMEDIATE", change)
+            )
+
+    async def scrub(self) -> bool:
+        """Empty the write-ahead log, which holds old versions of pages. False if a reader stopped it."""
+
+        def checkpoint() -> bool:
+            with disk_errors(self._path):
+                busy, _, _ = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            return not busy
+
+        async with self._writing, self._reading:
+            return await self._world.run_blocking(checkpoint)
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):  # bounded by the transactions already queued
+            async with self._writing, self._reading:
+                self._reader.close()
+                self._writer.close()
+
+    def _transact(self, db: sqlite3.Connection, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
+        with disk_errors(self._path):
+            try:
+                db.execute(begin)
+            except sqlite3.ProgrammingError:
+                raise OperitError("NO_STORAGE", "This device has stopped storing data.") from None
+            try:
+                result = work(db)
+                db.execute("COMMIT")
+            finally:
+                if db.in_transaction:
+                    db.execute("ROLLBACK")
+            return result
