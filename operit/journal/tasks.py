@@ -1,0 +1,158 @@
+"""A log for each command: its changes of state and its output, in the folder of its chat."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from operit.api.journals import Envelope, Page
+from operit.api.tasks import Task
+from operit.journal.disk import Disk, checked_id, is_id
+from operit.journal.lines import LogFile, payload_of
+from operit.journal.pruning import MIB, Retention
+from operit.link.errors import OperitError
+
+STATE = "task_state"
+OUTPUT_EVENT_CHARACTERS = 4096
+RETENTION = Retention(days=30, total_bytes=1024 * MIB)
+
+logger = logging.getLogger(__name__)
+
+
+class Launch(msgspec.Struct, frozen=True):
+    """How, and for whom, a command is run. Never its environment, which holds secrets."""
+
+    folder: str
+    timeout: float | None
+    trace_id: str | None
+    origin_node_id: str
+    previous_hop: str | None
+
+
+class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Each change of state is written whole, so the last one is all that a list must read."""
+
+    task: Task
+    launch: Launch
+    pid: int | None = None
+    pid_created_at: float | None = None  # tells the process from a later one with its number
+
+
+def output_of(event: Envelope) -> str:
+    text = event.payload.get("text")
+    return text if isinstance(text, str) else ""
+
+
+class TaskStore:
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._folder = disk.folder / "tasks"
+
+    def log(self, task: Task) -> LogFile:
+        return LogFile(self._folder / checked_id(task.chat_id) / f"{checked_id(task.task_id)}.log")
+
+    async def append_state(self, record: TaskRecord) -> int:
+        return (await self._append(record.task, [self._disk.wrap(STATE, record)])).start
+
+    async def append_output(self, task: Task, text: str) -> range:
+        """The bytes of the log that it took."""
+        starts = range(0, len(text), OUTPUT_EVENT_CHARACTERS)
+        pieces = (text[start : start + OUTPUT_EVENT_CHARACTERS] for start in starts)
+        return await self._append(task, [self._disk.wrap("output", {"text": piece}) for piece in pieces])
+
+    async def append_gap(self, task: Task, notice: str) -> range:
+        """Say, where a reader of the output will see it, that some is missing."""
+        return await self._append(task, [self._disk.wrap("output_gap", {"text": f"\n[{notice}]\n"})])
+
+    async def read_from(self, task: Task, offset: int, limit: int = 0) -> Page:
+        return await self._disk.run(partial(self.log(task).read_from, offset, limit))
+
+    async def tail(self, task: Task, characters: int) -> tuple[str, int]:
+        """The end of the output, and the offset at which more would follow."""
+
+        def read() -> tuple[str, int]:
+            text, end = "", 0
+            for event, place in self.log(task).backwards():
+                text, end = output_of(event) + text, end or place.stop
+                if len(text) >= characters:
+                    break
+            return text[-characters:], end
+
+        return await self._disk.run(read)
+
+    async def find(self, prefix: str, chat_id: str | None = None) -> TaskRecord:
+        prefix = prefix.strip().lower()
+        paths = await self._disk.run(partial(self._paths, chat_id, prefix)) if is_id(prefix) else []
+        if len(paths) > 1:
+            some = ", ".join(sorted(path.stem for path in paths)[:5])
+            raise OperitError("AMBIGUOUS_TASK", f"Several tasks begin with {prefix!r}: {some}. Give more.")
+        if paths and (record := await self._disk.run(partial(_last_record, paths[0]))):
+            return record
+        raise OperitError(
+            "TASK_NOT_FOUND",
+            f"There is no task {prefix[:80]!r} on this device. See `operit task list`, with --node for another.",
+        )
+
+    async def latest(self, limit: int | None = None) -> list[TaskRecord]:
+        """Those last written to, newest first."""
+
+        def read() -> list[TaskRecord]:
+            paths = sorted(self._paths(), key=_modified_at, reverse=True)[:limit]
+            return [record for path in paths if (record := _readable_record(path))]
+
+        return await self._disk.run(read)
+
+    async def chats(self) -> set[str]:
+        return await self._disk.run(lambda: {path.name for path in self._folder.glob("*")})
+
+    async def forget(self, chat_id: str) -> None:
+        for path in await self._disk.run(partial(self._paths, chat_id)):
+            await self._disk.remove(f"task:{path.stem}", LogFile(path))
+        await self._disk.run(partial(_remove_if_empty, self._folder / chat_id))
+
+    async def prune(self) -> None:
+        for path in await self._disk.run(lambda: RETENTION.expired(self._paths(), self._disk.world.now())):
+            await self._disk.remove(f"task:{path.stem}", LogFile(path), partial(_is_over, path))
+            await self._disk.run(partial(_remove_if_empty, path.parent))
+
+    async def _append(self, task: Task, events: Sequence[Envelope]) -> range:
+        self._disk.refuse_deleted(task.chat_id)
+        log = self.log(task)
+        return await self._disk.write(f"task:{task.task_id}", log, partial(log.append, events))
+
+    def _paths(self, chat_id: str | None = None, prefix: str = "") -> list[Path]:
+        return list(self._folder.glob(f"{'*' if chat_id is None else checked_id(chat_id)}/{prefix}*.log"))
+
+
+def _last_record(path: Path) -> TaskRecord | None:
+    for event, _ in LogFile(path).backwards():
+        if event.type == STATE and (record := payload_of(event, TaskRecord)):
+            return record
+    return None
+
+
+def _readable_record(path: Path) -> TaskRecord | None:
+    try:
+        return _last_record(path)
+    except (OSError, OperitError) as error:
+        logger.warning("A task's log was passed over: %s", error)
+        return None
+
+
+def _is_over(path: Path) -> bool:
+    record = _last_record(path)
+    return record is None or record.task.finished
+
+
+def _modified_at(path: Path) -> float:
+    with suppress(FileNotFoundError):
+        return path.stat().st_mtime
+    return 0
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
