@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError, ungrouped
+from operit.link.caller import Caller
+from operit.link.errors import FORBIDDEN, LINK_LOST, NODE_UNREACHABLE, OperitError, ungrouped
 from operit.link.messages import Carrier, Failed
+from operit.link.methods import Kind
 from operit.link.multiplexer import CLOSE, MAX_PACKET_BYTES, MAX_STREAMS, OPEN, Multiplexer, StreamState
 
 HEARTBEAT_SECONDS = 2.0
@@ -93,6 +95,12 @@ class Session:
             raise OperitError("TOO_MANY_STREAMS", "Too many requests are open on one link. Try again soon.")
         return self._track(self.multiplexer.open())
 
+    def caller(self) -> Caller:
+        async def open_stream(_: Kind) -> Stream:
+            return self.open()
+
+        return Caller(open_stream)
+
     def wake_writer(self) -> None:
         if self.multiplexer.has_output:
             self._writer.unpark_all()
@@ -145,6 +153,11 @@ class Session:
                     if kind == CLOSE:
                         stream.handler_scope.cancel()
             self.wake_writer()
+
+
+async def refuse(_: Stream) -> None:
+    """For an end that only calls."""
+    raise OperitError(FORBIDDEN, "This end serves no methods.")
 
 
 async def _serve_stream(serve: Callable[[Stream], Awaitable[None]], stream: Stream) -> None:

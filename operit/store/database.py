@@ -42,7 +42,11 @@ def newer_format(path: Path, found: int, known: int) -> OperitError:
 
 def copy_database(source: Path, target: Path) -> None:
     """A consistent snapshot, safe to take while a node writes."""
-    with disk_errors(source), closing(sqlite3.connect(source)) as db, closing(sqlite3.connect(target)) as copy:
+    with (
+        disk_errors(source),
+        closing(sqlite3.connect(source)) as db,
+        closing(sqlite3.connect(target)) as copy,
+    ):
         db.backup(copy)
 
 

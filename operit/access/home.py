@@ -1,0 +1,73 @@
+"""Where identities live on disk."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from operit.link.errors import OperitError
+
+DEFAULT_IDENTITY = "default"
+_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9][a-z0-9_-]{0,39}")
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """The top boundary: two identities share nothing but the home folder."""
+
+    home: Path
+    name: str
+
+    @property
+    def runtime(self) -> Path:
+        return self.home / "runtime" / "identities" / self.name
+
+    @property
+    def workspace(self) -> Path:
+        return self.home / "workspace" / "identities" / self.name
+
+    def create(self) -> None:
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+            (self.home / "runtime").mkdir(mode=0o700, exist_ok=True)
+            self.runtime.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise OperitError(
+                "STORAGE_ERROR",
+                f"Could not create {error.filename}: {error.strerror}. Choose another --home.",
+            ) from error
+
+
+class Home:
+    def __init__(self, path: Path | None = None) -> None:
+        if path is None:
+            import platformdirs  # only needed without --home
+
+            path = platformdirs.user_data_path("operit", appauthor=False)
+        self.path = path.expanduser().absolute()
+        self._active_file = self.path / "runtime" / "active-identity"
+
+    def identity(self, name: str | None = None) -> Identity:
+        """By name, or the active one. It need not exist yet."""
+        # Lower case, since some file systems would give "Work" and "work" one folder and others two.
+        name = (name or self._active_name()).lower()
+        if not _NAME.fullmatch(name):
+            raise OperitError(
+                "BAD_NAME", f"{name!r} can't name an identity. Use up to 40 letters, digits, '-' and '_'."
+            )
+        return Identity(self.path, name)
+
+    def identities(self) -> list[Identity]:
+        folders = sorted(self.path.glob("runtime/identities/*/"))
+        return [Identity(self.path, folder.name) for folder in folders if _NAME.fullmatch(folder.name)]
+
+    def activate(self, identity: Identity) -> None:
+        self._active_file.write_text(identity.name + "\n", encoding="utf-8")
+
+    def _active_name(self) -> str:
+        if self._active_file.exists():
+            return (
+                self._active_file.read_text(encoding="utf-8-sig", errors="replace").strip()
+                or DEFAULT_IDENTITY
+            )
+        return DEFAULT_IDENTITY

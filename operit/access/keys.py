@@ -1,0 +1,81 @@
+"""A node's long-term key, and things signed with it."""
+
+from hashlib import blake2b
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from nacl import bindings as sodium
+from nacl.exceptions import CryptoError
+
+from operit.link.errors import OperitError
+from operit.link.world import World
+
+KEY_FORMAT = 1
+
+Bytes32 = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+Signature = Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
+NodeId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+
+
+def node_id_of(public_key: bytes) -> str:
+    return blake2b(public_key, digest_size=16, person=b"operit node id").hexdigest()
+
+
+class Signed(msgspec.Struct, frozen=True, array_like=True):
+    """The signed bytes are kept as they came, so fields that this version doesn't know still verify."""
+
+    key: Bytes32
+    body: bytes
+    signature: Signature
+
+    @property
+    def signer(self) -> str:
+        return node_id_of(self.key)
+
+    def is_valid(self, purpose: bytes) -> bool:
+        try:
+            sodium.crypto_sign_open(self.signature + purpose + b"\0" + self.body, self.key)
+        except CryptoError:
+            return False
+        return True
+
+
+class DeviceKey:
+    def __init__(self, seed: bytes) -> None:
+        self.public, self._secret = sodium.crypto_sign_seed_keypair(seed)
+        self.node_id = node_id_of(self.public)
+
+    def sign(self, purpose: bytes, body: bytes) -> Signed:
+        """`purpose` keeps a signature made for one use from passing for another."""
+        return Signed(self.public, body, sodium.crypto_sign(purpose + b"\0" + body, self._secret)[:64])
+
+
+class _KeyFile(msgspec.Struct):
+    version: int
+    seed: Bytes32 | None = None
+
+
+def new_key_file(world: World) -> bytes:
+    return msgspec.json.encode(_KeyFile(KEY_FORMAT, world.random_bytes(32)))
+
+
+def read_key(path: Path) -> DeviceKey:
+    try:
+        stored = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_KeyFile)
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, str(error)) from error
+    if stored.version > KEY_FORMAT:
+        raise OperitError(
+            "FORMAT_TOO_NEW", f"{path} was written by a newer Operit. Upgrade Operit to open it."
+        )
+    if stored.seed is None:
+        raise _unreadable(path, "it holds no key")
+    return DeviceKey(stored.seed)
+
+
+def _unreadable(path: Path, reason: str) -> OperitError:
+    return OperitError(
+        "STORAGE_DAMAGED",
+        f"The device key {path} can't be read: {reason}. Restore it with `operit restore FILE`.",
+    )

@@ -1,0 +1,133 @@
+"""Chats and their history. A `chat` field takes an id, a unique prefix, a title, or "last"."""
+
+import msgspec
+
+from operit.api.messages import Message
+from operit.api.rights import EXECUTE
+from operit.link.methods import Call, Watch, method
+
+
+class ChatSummary(msgspec.Struct, frozen=True):
+    chat_id: str
+    title: str
+    node_id: str | None  # where it is bound
+    updated_at: float  # seconds since the epoch, by the writer's clock
+    project: str | None = None
+    excerpt: str = ""  # around the match, in a search
+
+
+class BoundTo(msgspec.Struct, frozen=True):
+    node_id: str
+    generation: int
+
+
+class Branch(msgspec.Struct, frozen=True):
+    id: str
+    node_id: str
+    messages: int  # that the main line lacks
+    excerpt: str
+
+
+class ChatDetails(msgspec.Struct, frozen=True):
+    chat_id: str
+    title: str
+    project: str | None
+    agent: str | None
+    model: str | None
+    binding: BoundTo | None
+    branches: list[Branch]
+    # Of the latest turn: "completed", "cancelled", "interrupted", "failed", or "unfinished". None if no turn.
+    status: str | None
+
+
+class StoredMessage(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    parent: str | None  # the message before it
+    message: Message
+    node_id: str = ""
+    at: float = 0
+    on_branch: bool = False
+
+
+class ChatPart(msgspec.Struct, frozen=True):
+    """Up to about 1 MiB of a chat to import. Parents come before their children, also across parts."""
+
+    chat_id: str  # from the export, or derived from the content, so that importing twice adds nothing
+    title: str
+    messages: list[StoredMessage]
+    project: str | None = None
+    agent: str | None = None
+
+
+class Imported(msgspec.Struct, frozen=True):
+    chat_id: str  # not the one asked for, if that chat had been deleted
+    added: int  # messages that were new
+
+
+@method("chat.new", peers=EXECUTE, delegated=True)
+class NewChat(Call[ChatSummary]):
+    title: str = ""
+    agent: str | None = None
+    project: str | None = None
+
+
+@method("chat.list", peers=EXECUTE, delegated=True)
+class ListChats(Watch[list[ChatSummary]]):
+    """Most recently changed first."""
+
+
+@method("chat.search", peers=EXECUTE, delegated=True)
+class SearchChats(Watch[list[ChatSummary]]):
+    text: str
+
+
+@method("chat.describe", peers=EXECUTE, delegated=True)
+class DescribeChat(Call[ChatDetails]):
+    chat: str
+
+
+@method("chat.read", peers=EXECUTE, delegated=True)
+class ReadChat(Watch[list[StoredMessage]]):
+    """The main line, or one branch from the chat's start, or with `everything` all lines."""
+
+    chat: str
+    branch: str | None = None
+    everything: bool = False
+
+
+@method("chat.rename", peers=EXECUTE, delegated=True)
+class RenameChat(Call[ChatSummary]):
+    chat: str
+    title: str
+
+
+@method("chat.model", peers=EXECUTE, delegated=True)
+class SetChatModel(Call[None]):
+    """From the next model request on. None goes back to the agent's model, or the default."""
+
+    chat: str
+    model: str | None
+
+
+@method("chat.delete", peers=EXECUTE, delegated=True)
+class DeleteChat(Call[ChatSummary]):
+    chat: str
+
+
+@method("chat.move", peers=EXECUTE, delegated=True)
+class MoveChat(Call[BoundTo]):
+    chat: str
+    node: str
+
+
+@method("chat.fork", peers=EXECUTE, delegated=True)
+class ForkChat(Call[ChatSummary]):
+    chat: str
+    branch: str | None = None
+
+
+@method("chat.import", peers=EXECUTE, delegated=True)
+class ImportChats(Call[list[Imported]]):
+    """One transaction, and one result for each part."""
+
+    parts: list[ChatPart]

@@ -1,0 +1,40 @@
+"""The node itself."""
+
+import msgspec
+
+from operit.link.methods import Call, method
+
+
+class SpaceName(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+
+
+class OpenWork(msgspec.Struct, frozen=True):
+    forwarded: int  # watches and pushes passing through to another node
+    executions: int  # turns running here
+
+
+class Status(msgspec.Struct, frozen=True):
+    node_id: str
+    name: str
+    identity: str
+    listen: str
+    space: SpaceName
+    storage: bool
+    open: OpenWork
+    role: str
+    workspace: str
+    version: str
+    pid: int
+    warnings: list[str]  # each with its remedy
+
+
+@method("node.status")
+class GetStatus(Call[Status]):
+    pass
+
+
+@method("node.stop")
+class StopNode(Call[None]):
+    """Answers first, then shuts down."""

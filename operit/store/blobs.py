@@ -1,0 +1,155 @@
+"""File bodies, each kept under the SHA-256 of its content."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import msgspec
+
+from operit.link.errors import OperitError
+from operit.link.signal import Signal
+from operit.link.world import World
+from operit.store.database import disk_errors
+from operit.store.layout import BLOBS, INCOMING
+
+CHUNK_BYTES = 256 << 10
+_HASH_STEP_BYTES = 16 << 20  # between checkpoints, so that checking a huge file can be cancelled
+
+Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
+async def read_chunks(path: Path, world: World, offset: int = 0) -> AsyncIterator[bytes]:
+    def read() -> bytes:
+        with disk_errors(path), path.open("rb") as file:
+            file.seek(offset)
+            return file.read(CHUNK_BYTES)
+
+    while chunk := await world.run_blocking(read):
+        yield chunk
+        offset += len(chunk)
+
+
+class Intake:
+    """A body on its way in, hashed as it is written."""
+
+    def __init__(self, path: Path, world: World) -> None:
+        self.path = path
+        self.size = 0
+        self.hash = hashlib.sha256()
+        self._world = world
+
+    async def catch_up(self) -> None:
+        """Take in what an earlier, broken transfer left."""
+
+        def step() -> int:
+            with self._open() as file:
+                file.seek(self.size)
+                self.hash.update(data := file.read(_HASH_STEP_BYTES))
+                return len(data)
+
+        while size := await self._world.run_blocking(step):
+            self.size += size
+
+    async def append(self, chunk: bytes) -> None:
+        def write() -> None:
+            with self._open() as file:
+                file.write(chunk)
+            self.hash.update(chunk)
+
+        await self._world.run_blocking(write)
+        self.size += len(chunk)
+
+    async def keep_as(self, target: Path) -> None:
+        def move() -> None:
+            with self._open() as file:
+                os.fsync(file.fileno())
+            with disk_errors(target):
+                self.path.replace(target)
+
+        await self._world.run_blocking(move)
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        with disk_errors(self.path):
+            self.path.touch(mode=0o600)
+            with self.path.open("a+b") as file:
+                yield file
+
+
+class Blobs:
+    def __init__(self, runtime: Path, world: World) -> None:
+        """Blocks while it lists the folder."""
+        self.arrived = Signal()
+        self._folder = runtime / BLOBS.path
+        self._incoming = runtime / INCOMING.path
+        self._world = world
+        self._pins: Counter[str] = Counter()
+        with disk_errors(self._folder):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._incoming.mkdir(mode=0o700, exist_ok=True)
+            self._held = {path.name for path in self._folder.iterdir()}
+
+    def holds(self, digest: str) -> bool:
+        return digest in self._held
+
+    def path(self, digest: str) -> Path:
+        return self._folder / digest
+
+    @contextmanager
+    def pinned(self) -> Iterator[list[str]]:
+        """Bodies added with this list are safe from `drop_all_but` until an operation can name them."""
+        pins: list[str] = []
+        try:
+            yield pins
+        finally:
+            self._pins -= Counter(pins)
+
+    async def add(self, chunks: AsyncIterable[bytes], pins: list[str]) -> tuple[str, int]:
+        intake = Intake(self._incoming / self._pin(f"new-{self._world.new_id()}", pins), self._world)
+        try:
+            async for chunk in chunks:
+                await intake.append(chunk)
+            digest = self._pin(intake.hash.hexdigest(), pins)
+            if not self.holds(digest):
+                await self._keep(intake, digest)
+        finally:
+            intake.path.unlink(missing_ok=True)
+        return digest, intake.size
+
+    async def resume(self, digest: str) -> Intake:
+        intake = Intake(self._incoming / digest, self._world)
+        await intake.catch_up()
+        return intake
+
+    async def complete(self, intake: Intake, digest: str) -> None:
+        if intake.hash.hexdigest() != digest:
+            intake.path.unlink(missing_ok=True)
+            raise OperitError(
+                "BLOB_CORRUPT", f"The body {digest[:12]} arrived damaged. It will be fetched again."
+            )
+        await self._keep(intake, digest)
+
+    def drop_all_but(self, needed: Iterable[str]) -> None:
+        """Runs on the event loop, so that nothing can pin a body between the check and the unlink."""
+        keep = {*needed, *self._pins}
+        with disk_errors(self._folder):
+            for digest in sorted(self._held - keep):
+                self.path(digest).unlink(missing_ok=True)
+                self._held.remove(digest)
+            for partial in self._incoming.iterdir():
+                if partial.name not in keep:
+                    partial.unlink()
+
+    def _pin(self, name: str, pins: list[str]) -> str:
+        pins.append(name)
+        self._pins[name] += 1
+        return name
+
+    async def _keep(self, intake: Intake, digest: str) -> None:
+        await intake.keep_as(self.path(digest))
+        self._held.add(digest)
+        self.arrived.fire()

@@ -1,0 +1,39 @@
+"""What a synced domain gives the store: its tables, and how each kind of change applies to them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import blake2b
+from sqlite3 import Connection
+from typing import Any, ClassVar
+
+import msgspec
+
+
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: ClassVar[str]
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """Where a change came from."""
+
+    # Its row in the `changes` table. Text lives there and nowhere else, so that erasing is
+    # complete: a domain's tables hold this number, ids and ordering only.
+    row: int
+    scope: str
+    stamp: int
+    log: str
+    body: bytes
+
+
+class Domain(msgspec.Struct, frozen=True):
+    schema: str
+    # Each must give the same tables in any causal order of arrival.
+    appliers: Mapping[type[Change], Callable[[Connection, Any, Source], None]]
+    # Yields one fingerprint for each thing that a user can see, in any order.
+    fingerprints: Callable[[Connection], Iterable[int]]
+    # Statements that drop all that belongs to `:scope`.
+    erase: tuple[str, ...] = ()
+
+
+def fingerprint(data: bytes) -> int:
+    """63 bits, so that SQLite can hold it."""
+    return int.from_bytes(blake2b(data, digest_size=8).digest()) >> 1

@@ -1,0 +1,87 @@
+"""Named values where the later write wins: later by causality, never by wall clock."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from sqlite3 import Connection
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from operit.link.codec import decode, encode, raw
+from operit.link.errors import OperitError
+from operit.store.domain import Change, Domain, Source, fingerprint
+from operit.store.operations import Name
+
+T = TypeVar("T")
+
+
+class Assigned(Change, frozen=True):
+    kind = "register"
+
+    shelf: Name
+    key: Name
+    value: msgspec.Raw  # nil unsets it
+
+
+class Shelf(Generic[T]):
+    """The registers of one type."""
+
+    def __init__(self, name: str, shape: Any) -> None:
+        self._name = name
+        self._shape = shape | None
+
+    def assign(self, key: str, value: T | None) -> Assigned:
+        return Assigned(self._name, key, raw(value))
+
+    def get(self, db: Connection, key: str) -> T | None:
+        return self._read(db, "shelf = ? AND key = ?", self._name, key).get(key)
+
+    def all(self, db: Connection) -> dict[str, T]:
+        """Oldest write first."""
+        return self._read(db, "shelf = ?", self._name)
+
+    def scopes(self, db: Connection, key: str) -> list[str]:
+        """Erasing these leaves no trace of the key's values."""
+        rows = db.execute("SELECT scope FROM registers WHERE shelf = ? AND key = ?", (self._name, key))
+        return [scope for (scope,) in rows]
+
+    def _read(self, db: Connection, condition: str, *parameters: str) -> dict[str, T]:
+        values: dict[str, T | None] = {}
+        query = (
+            f"SELECT key, body FROM registers JOIN changes USING (row) WHERE {condition} ORDER BY stamp, log"
+        )
+        for key, body in db.execute(query, parameters):
+            with suppress(OperitError):  # of a shape that this version can't read: as good as unset
+                values[key] = decode(decode(body, Assigned).value, self._shape)
+        return {key: value for key, value in values.items() if value is not None}
+
+
+def _apply(db: Connection, assigned: Assigned, source: Source) -> None:
+    # One row for each scope, with the winner picked when reading. Were the loser dropped here,
+    # erasing the winner's scope would leave nodes differing by the order in which they had heard.
+    mark = None if bytes(assigned.value) == encode(None) else fingerprint(source.body)
+    db.execute(
+        "INSERT INTO registers VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+        "SET stamp = excluded.stamp, log = excluded.log, row = excluded.row, fingerprint = excluded.fingerprint "
+        "WHERE (excluded.stamp, excluded.log) >= (stamp, log)",
+        (assigned.shelf, assigned.key, source.scope, source.stamp, source.log, source.row, mark),
+    )
+
+
+def _fingerprints(db: Connection) -> Iterator[int]:
+    rows = db.execute("SELECT shelf, key, fingerprint FROM registers ORDER BY stamp, log")
+    return filter(None, {(shelf, key): mark for shelf, key, mark in rows}.values())
+
+
+REGISTERS = Domain(
+    schema="""
+    CREATE TABLE IF NOT EXISTS registers (
+        shelf TEXT, key TEXT, scope TEXT, stamp INTEGER, log TEXT, row INTEGER, fingerprint INTEGER,
+        PRIMARY KEY (shelf, key, scope)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS registers_by_scope ON registers (scope)
+    """,
+    appliers={Assigned: _apply},
+    fingerprints=_fingerprints,
+    erase=("DELETE FROM registers WHERE scope = :scope",),
+)
