@@ -93,7 +93,7 @@ class TaskStore:
             return record
         raise OperitError(
             "TASK_NOT_FOUND",
-            f"There is no task {prefix[:80]!r} on this device. See `operit task list`, with --node for another.",
+            f"There is no task {prefix[:80]!r} on this device. See `operit task list [--node NODE]`.",
         )
 
     async def latest(self, limit: int | None = None) -> list[TaskRecord]:

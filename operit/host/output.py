@@ -1,0 +1,59 @@
+"""Keeping a command's output within bounds: its start in the log, and its end until it has one."""
+
+import codecs
+
+from operit.api.tasks import Task
+from operit.journal.tasks import TaskStore
+from operit.link.errors import OperitError
+
+LOG_BYTES = 8 * 2**20
+HEAD_CHARACTERS = 4000
+TAIL_CHARACTERS = 128 * 2**10
+
+
+class Output:
+    def __init__(self, store: TaskStore, task: Task) -> None:
+        self._store = store
+        self._task = task
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._logging = True
+        self._unlogged = 0  # characters, since the log stopped
+        self.characters = 0
+        self.head = ""
+        self.tail = ""
+        self.problem = ""  # why the log is incomplete, if the disk failed
+
+    async def add(self, data: bytes) -> None:
+        await self._add(self._decoder.decode(data))
+
+    async def close(self) -> None:
+        await self._add(self._decoder.decode(b"", final=True))
+        if (lost := self._unlogged - len(self.tail)) > 0:
+            await self._notice(f"{lost} characters were left out")
+        if self._unlogged:
+            await self._log(self.tail[-self._unlogged :])
+
+    async def _add(self, text: str) -> None:
+        self.characters += len(text)
+        self.head += text[: HEAD_CHARACTERS - len(self.head)]
+        self.tail = (self.tail + text)[-TAIL_CHARACTERS:]
+        if text and self._logging:
+            await self._log(text)
+            return
+        before, self._unlogged = self._unlogged, self._unlogged + len(text)
+        if before <= TAIL_CHARACTERS < self._unlogged:
+            await self._notice("the log is full; the last of the output follows when the command ends")
+
+    async def _log(self, text: str) -> None:
+        # Killing a command half way could do more harm than a hole in its log.
+        try:
+            self._logging = (await self._store.append_output(self._task, text)).stop < LOG_BYTES
+        except OperitError as error:
+            self._logging, self.problem = False, f"The log may be incomplete. {error}"
+            self._unlogged += len(text)
+
+    async def _notice(self, notice: str) -> None:
+        try:
+            await self._store.append_gap(self._task, notice)
+        except OperitError as error:
+            self.problem = f"The log may be incomplete. {error}"

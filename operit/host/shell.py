@@ -1,0 +1,139 @@
+"""The tools that run commands and look after them. Each arguments struct describes its tool."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import trio
+
+from operit.api.tasks import Task
+from operit.host.output import Output
+from operit.host.tasks import Tasks
+from operit.host.tools import Job, Note, ToolResult
+from operit.journal.tasks import Launch, output_of
+from operit.link.errors import OperitError
+
+DEFAULT_TIMEOUT_SECONDS = 120
+SHOWN_TAIL_CHARACTERS = 8000
+PAGE_CHARACTERS = 16_000
+_PAGE_EVENTS = 1024
+
+Seconds = Annotated[float, msgspec.Meta(gt=0, description="In seconds.")]
+
+
+class RunShell(msgspec.Struct, frozen=True):
+    """Run a shell command in the workspace (bash; cmd on Windows), with no input.
+
+    It is ended after `timeout` seconds: 120 by default, and never for a background task.
+    For a server or a long job set `background`, which returns a task id at once.
+    Don't use `&` for that: what a command leaves running is ended with it.
+    """
+
+    command: str
+    timeout: Seconds | None = None
+    background: bool = False
+
+
+class ReadTask(msgspec.Struct, frozen=True):
+    """Read a page of a task's output. Start at offset 0, or at one that an earlier result gave."""
+
+    task_id: str
+    offset: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class WaitTask(msgspec.Struct, frozen=True):
+    """Wait up to `timeout` seconds for a task to end, and get its state and latest output."""
+
+    task_id: str
+    timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
+
+
+class StopTask(msgspec.Struct, frozen=True):
+    """End a task and the processes that it started."""
+
+    task_id: str
+
+
+async def run_shell(
+    tasks: Tasks, arguments: RunShell, job: Job, folder: Path, environment: Mapping[str, str]
+) -> ToolResult:
+    timeout = arguments.timeout or (None if arguments.background else DEFAULT_TIMEOUT_SECONDS)
+    launch = Launch(str(folder), timeout, job.turn_id, job.origin_node_id, job.previous_hop)
+    try:
+        command = tasks.start(arguments.command, job.chat_id, launch, environment)
+    except OperitError as error:
+        return ToolResult(False, error.message)
+    try:
+        await command.started()
+        await job.tell(Note("task_started", command.task.task_id))
+        if not arguments.background:
+            await command.finished()
+    except BaseException:
+        # A background task too: the model was never given its id.
+        command.stop("Its turn was cancelled.")
+        raise
+    task = command.task
+    if not task.finished:
+        return ToolResult(True, f"Started task {task.task_id}. Use read_task, wait_task or stop_task on it.")
+    return ToolResult(task.state == "completed", _with_status(_excerpt(command.output, task), task))
+
+
+async def read_task(tasks: Tasks, arguments: ReadTask, job: Job) -> ToolResult:
+    try:
+        task = await tasks.find(arguments.task_id, job.chat_id)
+        page = await tasks.logs.read_from(task, arguments.offset, _PAGE_EVENTS)
+        totals = accumulate(len(output_of(event)) for event in page.events)
+        fitting = max(sum(total <= PAGE_CHARACTERS for total in totals), 1)
+        if fitting < len(page.events):
+            page = await tasks.logs.read_from(task, arguments.offset, fitting)
+        more = (await tasks.logs.read_from(task, page.next, 1)).events
+    except OperitError as error:
+        return ToolResult(False, error.message)
+    rest = f"Read on from offset {page.next}." if more or not task.finished else "That is the end."
+    return ToolResult(True, _with_status("".join(map(output_of, page.events)), task, rest))
+
+
+async def wait_task(tasks: Tasks, arguments: WaitTask, job: Job) -> ToolResult:
+    try:
+        task = await tasks.find(arguments.task_id, job.chat_id)
+        with trio.move_on_after(arguments.timeout):
+            task = await tasks.wait(task)
+        return ToolResult(task.state not in ("failed", "killed"), await _latest(tasks, task))
+    except OperitError as error:
+        return ToolResult(False, error.message)
+
+
+async def stop_task(tasks: Tasks, arguments: StopTask, job: Job) -> ToolResult:
+    try:
+        task = await tasks.find(arguments.task_id, job.chat_id)
+        task = await tasks.cancel(task, "The agent stopped it.", "agent")
+        return ToolResult(True, await _latest(tasks, task))
+    except OperitError as error:
+        return ToolResult(False, error.message)
+
+
+async def _latest(tasks: Tasks, task: Task) -> str:
+    text, end = await tasks.tail(task, SHOWN_TAIL_CHARACTERS + 1)
+    if len(text) > SHOWN_TAIL_CHARACTERS:
+        text = f"[Earlier output is left out. {_how_to_read(task)}]\n{text[1:]}"
+    return _with_status(text, task, "" if task.finished else f"Read on from offset {end}.")
+
+
+def _excerpt(output: Output, task: Task) -> str:
+    left_out = output.characters - len(output.head) - SHOWN_TAIL_CHARACTERS
+    if left_out <= 0:
+        return output.tail
+    gap = f"[{left_out} characters are left out. {_how_to_read(task)}]"
+    return f"{output.head}\n{gap}\n{output.tail[-SHOWN_TAIL_CHARACTERS:]}"
+
+
+def _how_to_read(task: Task) -> str:
+    return f'read_task(task_id="{task.task_id}", offset=0) reads the log.'
+
+
+def _with_status(text: str, task: Task, advice: str = "") -> str:
+    exit_code = "" if task.exit_code is None else f", exit code {task.exit_code}"
+    status = " ".join(filter(None, (f"Task {task.task_id}: {task.state}{exit_code}.", task.reason, advice)))
+    return f"{text}[{status}]" if text.endswith("\n") or not text else f"{text}\n[{status}]"
