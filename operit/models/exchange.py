@@ -1,0 +1,122 @@
+"""One request and its streamed reply. This module imports httpx2, so it is itself imported late."""
+
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+
+import httpx2
+import trio
+
+from operit.models.failures import BROKEN_RETRIES, Failure, malformed, refusal, retry_after_seconds
+from operit.models.provider import MODEL_ERROR, MODEL_UNREACHABLE
+from operit.models.reply import Reply
+from operit.models.sse import EventParser
+
+CONNECT_TIMEOUT_SECONDS = 10
+IDLE_TIMEOUT_SECONDS = 300  # a local model is silent while it reads a long prompt
+DRAIN_TIMEOUT_SECONDS = 1
+KEEP_ALIVE_SECONDS = 120  # long enough for the tool call between two steps
+MAX_ERROR_BYTES = 64 * 2**10
+
+# Compression would hold back the first words of a reply.
+_HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
+
+
+def new_client(*, local: bool, transport: httpx2.AsyncBaseTransport | None) -> httpx2.AsyncClient:
+    """A `local` client is for plain HTTP on loopback, which needs no certificates and no proxy."""
+    try:
+        return httpx2.AsyncClient(
+            # A context with no certificates is quick to make, and trusts nobody.
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if local else True,
+            trust_env=not local,
+            timeout=httpx2.Timeout(IDLE_TIMEOUT_SECONDS, connect=CONNECT_TIMEOUT_SECONDS),
+            limits=httpx2.Limits(max_keepalive_connections=16, keepalive_expiry=KEEP_ALIVE_SECONDS),
+            follow_redirects=False,
+            transport=transport,
+        )
+    except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+        remedy = "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE in the node's environment."
+        cause = f"can't be called with this proxy or these certificates ({type(error).__name__})"
+        raise Failure(MODEL_UNREACHABLE, cause, remedy) from None
+
+
+async def exchange(
+    client: httpx2.AsyncClient,
+    url: str,
+    headers: dict[str, str],
+    body: bytes,
+    reply: Reply,
+    flush: Callable[[], Awaitable[None]],
+    now: Callable[[], float],
+) -> None:
+    """Post `body`, and feed the response to `reply`, calling `flush` after each event."""
+    try:
+        request = httpx2.Request("POST", url, headers=_HEADERS | headers, content=body)
+        response = await client.send(request, stream=True)
+        try:
+            async with aclosing(response.aiter_bytes()) as chunks:
+                await _check(response, chunks, now)
+                await _read(chunks, reply, flush)
+        finally:
+            with trio.move_on_after(DRAIN_TIMEOUT_SECONDS, shield=True):
+                await response.aclose()
+    except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError) as error:
+        if not reply.finished:  # otherwise only the usage can be missing
+            raise _network_failure(error) from None
+
+
+async def _check(
+    response: httpx2.Response, chunks: AsyncGenerator[bytes, None], now: Callable[[], float]
+) -> None:
+    status = response.status_code
+    if 300 <= status < 400:
+        raise Failure(
+            MODEL_ERROR,
+            f"redirects elsewhere (HTTP {status})",
+            "A key is sent only to the URL that it was added with. Add the model with the new URL.",
+            detail=response.headers.get("Location", ""),
+        )
+    media_type = response.headers.get("Content-Type", "").lower()
+    if status == 200 and "json" not in media_type and "html" not in media_type:
+        return
+    body = bytearray()
+    with suppress(httpx2.HTTPError):  # the status says enough
+        async for chunk in chunks:
+            body += chunk
+            if len(body) >= MAX_ERROR_BYTES:
+                break
+    text = body[:MAX_ERROR_BYTES].decode(errors="replace")
+    failure = malformed(text) if status == 200 and '"error"' not in text else refusal(status, text)
+    failure.retry_after_seconds = retry_after_seconds(response.headers.get("Retry-After", ""), now())
+    raise failure
+
+
+async def _read(
+    chunks: AsyncGenerator[bytes, None], reply: Reply, flush: Callable[[], Awaitable[None]]
+) -> None:
+    parser = EventParser()
+    async for chunk in chunks:
+        for data in parser.feed(chunk):
+            reply.feed(data)
+            await flush()
+            if reply.ended:
+                # Only a response that was read to its end leaves the connection fit for reuse.
+                with trio.move_on_after(DRAIN_TIMEOUT_SECONDS):
+                    async for _ in chunks:
+                        pass
+                return
+
+
+def _network_failure(error: Exception) -> Failure:
+    retries = 0
+    remedy = "Check the URL, the network, and that the server is running."
+    match error:
+        case httpx2.ConnectTimeout():
+            cause = f"did not accept a connection in {CONNECT_TIMEOUT_SECONDS} s"
+        case httpx2.TimeoutException():
+            cause = f"was silent for {IDLE_TIMEOUT_SECONDS} s"
+        case httpx2.ConnectError() | httpx2.ProxyError() | httpx2.InvalidURL():
+            cause, retries = "can't be reached", 1
+        case _:
+            cause, remedy, retries = "broke the connection", "Try again.", BROKEN_RETRIES
+    return Failure(MODEL_UNREACHABLE, cause, remedy, detail=str(error), retries=retries)

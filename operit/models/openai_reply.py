@@ -1,0 +1,165 @@
+"""Reads a Chat Completions stream, in all the ways that compatible servers write one."""
+
+from collections import Counter
+
+import msgspec
+
+from operit.api.messages import Usage
+from operit.models.failures import Concession, Failure, refusal
+from operit.models.history import is_json_object
+from operit.models.provider import CONTEXT_OVERFLOW, Endpoint, Prompt
+from operit.models.reply import DraftCall, Reply, Tokens, json_text, valid_unicode
+from operit.models.sse import decode_event
+
+# Each check parses all the arguments so far, so unlimited checks would take quadratic time.
+MAX_COMPLETENESS_CHECKS = 16
+# A word costs at least a token; the margin is for what a chat template leaves out.
+MIN_TOKENS_PER_WORD = 0.8
+
+
+class _Function(msgspec.Struct):
+    name: str | None = None
+    arguments: object = None
+
+
+class _CallPiece(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: object = None
+
+
+class _Delta(msgspec.Struct):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[_CallPiece] | None = None
+    extra_content: object = None
+
+
+class _Choice(msgspec.Struct):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _PromptDetails(msgspec.Struct):
+    cached_tokens: Tokens | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: Tokens | None = None
+    completion_tokens: Tokens | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+    prompt_cache_hit_tokens: Tokens | None = None  # DeepSeek's name
+
+
+class _Chunk(msgspec.Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: object = None
+    system_fingerprint: str | None = None
+
+
+class OpenAIReply(Reply):
+    def __init__(self, endpoint: Endpoint, prompt: Prompt, concessions: set[Concession]) -> None:
+        super().__init__(endpoint, prompt, concessions)
+        self._by_index: dict[int | None, DraftCall] = {}
+        self._named_again: set[DraftCall] = set()
+        self._checks: Counter[DraftCall] = Counter()
+        self._from_ollama = False
+
+    def feed(self, data: str) -> None:
+        if data == "[DONE]":
+            self.ended = True
+            return
+        chunk = decode_event(data, _Chunk)
+        if chunk.error:
+            raise refusal(200, data)
+        self._from_ollama |= chunk.system_fingerprint == "fp_ollama"
+        if (usage := chunk.usage) and (usage.prompt_tokens or usage.completion_tokens):
+            details = usage.prompt_tokens_details or _PromptDetails()
+            cached = details.cached_tokens or usage.prompt_cache_hit_tokens or 0
+            self._usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached)
+        if not chunk.choices:
+            return
+        choice = chunk.choices[0]
+        if choice.delta:
+            self._take_delta(choice.delta)
+        match choice.finish_reason:
+            case None | "":
+                pass
+            case "length":
+                self.finished = "cut"
+            case "content_filter":
+                self.finished = "declined"
+            case "error" | "insufficient_system_resource":
+                raise refusal(200, data)
+            case _:
+                self.finished = self.finished or "whole"
+
+    def close(self) -> None:
+        if self._from_ollama and self._usage:
+            _check_prompt_was_read(self._prompt, self._usage.input_tokens)
+        super().close()
+
+    def _take_delta(self, delta: _Delta) -> None:
+        self._native.reasoning_content |= bool(delta.reasoning_content)
+        # A server that sends both fields says the same in each.
+        self._say("reasoning", delta.reasoning_content or delta.reasoning)
+        self._say("text", delta.content or delta.refusal)
+        if delta.extra_content:
+            self._native.extra_content[""] = self._kept_json(delta.extra_content)
+        for piece in delta.tool_calls or ():
+            self._take_call_piece(piece)
+
+    def _take_call_piece(self, piece: _CallPiece) -> None:
+        function = piece.function or _Function()
+        name = function.name or ""
+        written = "" if function.arguments is None else function.arguments
+        arguments = written if isinstance(written, str) else json_text(written)
+        if not (piece.id or name or arguments or piece.extra_content):
+            return
+        call = self._by_index.get(piece.index)
+        if call and piece.id and not name and piece.id != call.id and piece.index is None:
+            call = next((earlier for earlier in self._calls if earlier.id == piece.id), call)
+        if call is None:
+            call = self._new_call()
+        elif self._begins_another(call, piece.id or "", name, arguments):
+            name = name or call.name
+            call = self._new_call()
+        # A piece with no index continues the latest call.
+        self._by_index[piece.index] = self._by_index[None] = call
+        call.id = call.id or self._counted(piece.id)
+        call.name = call.name or self._counted(name)
+        call.arguments.write(self._counted(arguments))
+        if piece.extra_content:
+            call.extra_content = self._kept_json(piece.extra_content)
+
+    def _begins_another(self, call: DraftCall, call_id: str, name: str, arguments: str) -> bool:
+        if name and call.name:
+            if name != call.name or (call_id and call.id and call_id != call.id):
+                return True
+            self._named_again.add(call)
+        # Some servers repeat the name in every piece, and some give two calls the same id and
+        # index. Only an object that opens after a complete one tells them apart.
+        if call not in self._named_again or not arguments.lstrip().startswith("{"):
+            return False
+        self._checks[call] += 1
+        return self._checks[call] <= MAX_COMPLETENESS_CHECKS and is_json_object(call.arguments.getvalue())
+
+    def _kept_json(self, value: object) -> str:
+        return valid_unicode(self._counted(json_text(value)))
+
+
+def _check_prompt_was_read(prompt: Prompt, input_tokens: int) -> None:
+    """Ollama drops what doesn't fit its context. The only sign is a count that is too low to be true."""
+    texts = [prompt.system, *(message.text for message in prompt.messages)]
+    texts += (call.arguments for message in prompt.messages for call in message.calls)
+    words = sum(len(text.split()) for text in texts)
+    if 0 < input_tokens < words * MIN_TOKENS_PER_WORD:
+        raise Failure(
+            CONTEXT_OVERFLOW,
+            f"read only {input_tokens} tokens of a prompt of {words} words, as Ollama cut the rest",
+            "Raise OLLAMA_CONTEXT_LENGTH, and give the model the same --context-tokens.",
+        )
