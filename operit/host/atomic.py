@@ -1,0 +1,47 @@
+"""Replacing a user's file so that nobody ever sees half of it."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from operit.host.paths import require_regular
+from operit.link.errors import OperitError
+from operit.link.world import World
+
+
+@contextmanager
+def replacing(path: Path, world: World, *, executable: bool | None = None) -> Iterator[BinaryIO]:
+    """The file keeps its mode and owner, except that `executable` sets or clears that bit."""
+    before = path.stat() if path.exists() else None
+    if before:
+        require_regular(path, before)
+        # Renaming over it would succeed, and so undo a protection that somebody chose.
+        if not os.access(path, os.W_OK):
+            raise OperitError("READ_ONLY", f"{path} is read-only. Make it writable first.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".operit-{world.new_id()}.tmp")
+    initial = 0o600 if before else 0o666
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, initial)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if before and sys.platform != "win32":
+            with suppress(OSError):  # only root can give a file away
+                os.chown(temporary, before.st_uid, before.st_gid)
+        mode = stat.S_IMODE((before or temporary.stat()).st_mode)
+        with suppress(PermissionError):  # FAT and some network drives have no modes
+            temporary.chmod(mode if executable is None else with_executable(mode, executable))
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+def with_executable(mode: int, executable: bool) -> int:
+    """Whoever may read it may run it, or nobody."""
+    return mode | (mode & 0o444) >> 2 if executable else mode & ~0o111

@@ -1,0 +1,121 @@
+"""The environment that commands and MCP servers get: the user's own, without Operit's secrets."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from operit.api.host import CLIENT_VARIABLES
+from operit.link.errors import OperitError
+from operit.store.local import ControlStore, LocalValue
+
+LOGIN_SECONDS = 5
+MAX_LOGIN_BYTES = 4 * 2**20
+MAX_CHATS = 256  # beyond this, the chat that was set longest ago is forgotten
+MAX_VALUE_CHARACTERS = 32_000
+
+# A profile may print anything before and after, but hardly a NUL.
+_PRINT = "import json, os; print(chr(0) + json.dumps(dict(os.environ)) + chr(0))"
+_ABOUT_THAT_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
+
+
+class Environment:
+    def __init__(self, control: ControlStore) -> None:
+        self._hidden = LocalValue[tuple[str, ...]](control, "host.hidden_variables", tuple[str, ...], ())
+        self._login: dict[str, str] | None = None
+        self._fetching = trio.Lock()
+        self._chats: dict[str, dict[str, str]] = {}
+
+    async def hide(self, name: str) -> None:
+        """Keep a variable from commands for good, because a model's key was read from it."""
+        await self._hidden.update(lambda names: tuple(sorted({*names, name})))
+
+    def set_for_chat(self, chat_id: str, variables: Mapping[str, str]) -> None:
+        for name, value in variables.items():
+            if name not in CLIENT_VARIABLES or "\0" in value or len(value) > MAX_VALUE_CHARACTERS:
+                raise OperitError(
+                    "BAD_REQUEST",
+                    f"{name[:80]} can't be set so. Send only {', '.join(CLIENT_VARIABLES)}, "
+                    f"each with no NUL and at most {MAX_VALUE_CHARACTERS:,} characters.",
+                )
+        self._chats.pop(chat_id, None)
+        self._chats[chat_id] = dict(variables)
+        if len(self._chats) > MAX_CHATS:
+            del self._chats[next(iter(self._chats))]
+
+    async def variables(self, chat_id: str | None = None) -> dict[str, str]:
+        async with self._fetching:
+            if self._login is None:
+                self._login = await _login_environment()
+        variables = dict(self._login)
+        if chat_id in self._chats:
+            # The node may have been started from a virtualenv that this client isn't in.
+            variables.pop("VIRTUAL_ENV", None)
+            variables |= self._chats[chat_id]
+        hidden = {name.upper() for name in self._hidden.value}  # Windows ignores case
+        return {
+            name: value
+            for name, value in variables.items()
+            if name.upper() not in hidden and not name.upper().startswith("OPERIT_")
+        }
+
+
+async def _login_environment() -> dict[str, str]:
+    """A service manager starts the node with almost nothing, so ask the user's shell."""
+    own = dict(os.environ)
+    # On Windows, a user's processes all start with that user's variables.
+    if sys.platform == "win32":
+        return own
+    import pwd
+
+    shell = own.get("SHELL")
+    with suppress(KeyError):
+        shell = shell or pwd.getpwuid(os.getuid()).pw_shell
+    # Version managers set PATH only in an interactive shell, but some profiles never return from one.
+    login = await _ask([shell or "/bin/sh", "-l", "-i"]) or await _ask([shell or "/bin/sh", "-l"])
+    merged = {name: value for name, value in (own | login).items() if name not in _ABOUT_THAT_SHELL}
+    # Some system profiles start PATH afresh.
+    folders = f"{login.get('PATH', '')}:{own.get('PATH', os.defpath)}".split(":")
+    return merged | {"PATH": ":".join(dict.fromkeys(filter(None, folders)))}
+
+
+async def _ask(shell: list[str]) -> dict[str, str]:
+    """The variables that `shell` ends up with, or none if it fails."""
+    command = [*shell, "-c", shlex.join(["exec", sys.executable, "-I", "-S", "-c", _PRINT])]
+    with suppress(OSError, ValueError), trio.move_on_after(LOGIN_SECONDS):
+        process = await trio.lowlevel.open_process(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # or an interactive shell would take the node's terminal
+        )
+        assert process.stdout
+        try:
+            output = b""
+            # Not to the end: an agent that the profile started may hold the pipe open.
+            async for chunk in process.stdout:
+                output += chunk
+                if output.count(0) >= 2:
+                    # Python's own parser, since a value need not be valid Unicode.
+                    return msgspec.convert(json.loads(output.split(b"\0")[1]), dict[str, str])
+                if len(output) > MAX_LOGIN_BYTES:
+                    break
+        except trio.Cancelled:
+            if sys.platform != "win32":
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)  # with whatever the profile is stuck in
+            raise
+        finally:
+            process.kill()
+            with trio.move_on_after(1, shield=True):
+                await process.stdout.aclose()
+                await process.wait()
+    return {}

@@ -1,0 +1,120 @@
+"""The tools that list, glob and search."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import trio
+
+import operit
+from operit.host.scanner import SCAN_SECONDS, Findings, Query
+from operit.host.toolkit import PAGE_CHARACTERS, Use, tool
+from operit.link.codec import decode, encode
+from operit.link.errors import OperitError
+
+MAX_PATHS = 1_000
+MAX_MATCHES = 200
+
+
+class ListFiles(msgspec.Struct):
+    """List a folder, down to `depth` levels. Folders end in "/".
+    What .gitignore names is left out, unless `include_ignored` is true."""
+
+    path: str = "."
+    depth: Annotated[int, msgspec.Meta(ge=1, le=100)] = 1
+    include_ignored: bool = False
+
+
+class GlobFiles(msgspec.Struct):
+    """Find files by name under `path`. "*.py" matches at any depth; "src/**/*.{js,ts}" starts at `path`.
+    What .gitignore names is left out, unless `include_ignored` is true."""
+
+    pattern: Annotated[str, msgspec.Meta(min_length=1)]
+    path: str = "."
+    include_ignored: bool = False
+
+
+class SearchFiles(msgspec.Struct):
+    """Find the lines that match a Python regular expression, in a file or under a folder. `glob`, such as
+    "*.py", narrows the files. What .gitignore names is left out, unless `include_ignored` is true."""
+
+    pattern: Annotated[str, msgspec.Meta(min_length=1)]
+    path: str = "."
+    glob: str = ""
+    ignore_case: bool = False
+    include_ignored: bool = False
+
+
+@tool("list_files", "read", subject="path")
+async def list_files(arguments: ListFiles, use: Use) -> str:
+    query = Query(*place(use), MAX_PATHS, depth=arguments.depth, ignored=arguments.include_ignored)
+    return _report(await scan(query, use), use)
+
+
+@tool("glob_files", "read", subject="path")
+async def glob_files(arguments: GlobFiles, use: Use) -> str:
+    query = Query(*place(use), MAX_PATHS, glob=arguments.pattern, ignored=arguments.include_ignored)
+    return _report(await scan(query, use), use)
+
+
+@tool("search_files", "read", subject="path")
+async def search_files(arguments: SearchFiles, use: Use) -> str:
+    regex = ("(?i)" if arguments.ignore_case else "") + arguments.pattern
+    query = Query(
+        *place(use),
+        MAX_MATCHES,
+        glob=arguments.glob,
+        regex=regex,
+        ignored=arguments.include_ignored,
+        links=False,
+    )
+    return _report(await scan(query, use), use)
+
+
+def place(use: Use) -> tuple[bytes, list[bytes]]:
+    """A query's root, and what is closed to it."""
+    return os.fsencode(use.path), [os.fsencode(path) for path in use.fence.closed]
+
+
+async def scan(query: Query, use: Use) -> Findings:
+    await use.world.run_blocking(use.path.stat)  # a missing path is an error, not an empty folder
+    with trio.move_on_after(SCAN_SECONDS) as deadline:
+        process = await trio.run_process(
+            [sys.executable, "-m", "operit.host.scanner"],
+            stdin=encode(query),
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,
+            cwd=Path(operit.__file__).parents[1],  # never the workspace: Python would import from it
+        )
+    if deadline.cancelled_caught:
+        raise OperitError(
+            "TIMEOUT", f"Stopped after {SCAN_SECONDS} s. Use a smaller folder or a simpler pattern."
+        )
+    if process.returncode:
+        cause = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise OperitError("SCAN_FAILED", f"The scan failed ({cause}). Try a smaller folder or pattern.")
+    findings = decode(process.stdout, Findings)
+    if findings.error:
+        raise OperitError("SCAN_FAILED", findings.error)
+    return findings
+
+
+def skipped_note(findings: Findings) -> list[str]:
+    return [f"[Skipped: {', '.join(map(os.fsdecode, findings.skipped))}]"] if findings.skipped else []
+
+
+def _report(findings: Findings, use: Use) -> str:
+    lines: list[str] = []
+    size = 0
+    for hit in findings.hits:
+        if size > PAGE_CHARACTERS:
+            break
+        path = use.shown(use.path / os.fsdecode(hit.path)) + ("/" if hit.path.endswith(b"/") else "")
+        lines.append(f"{path}:{hit.line}:{hit.text}" if hit.line else path)
+        size += len(lines[-1]) + 1
+    if findings.more or len(lines) < len(findings.hits):
+        lines.append(f"[Only the first {len(lines)} are shown. Narrow the path or the pattern.]")
+    return "\n".join((lines or ["Nothing found."]) + skipped_note(findings))

@@ -1,0 +1,123 @@
+"""Every tool call passes here: it is judged, put to the user if need be, and audited."""
+
+from collections.abc import Awaitable, Callable
+from typing import Unpack
+
+import msgspec
+import trio
+
+from operit.host.approvals import Answer, Approvals
+from operit.host.permissions import Permissions
+from operit.host.policy import Action, Verdict, decide
+from operit.host.tools import Job, ToolResult
+from operit.journal.audit import Audit, Fields
+from operit.link.errors import FORBIDDEN, OperitError
+
+MAX_QUESTION_CHARACTERS = 120_000
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    action: Action
+    job: Job
+    description: str  # the exact action, for people
+
+
+class Gate:
+    def __init__(
+        self, permissions: Permissions, approvals: Approvals, audit: Audit, device_name: Callable[[], str]
+    ) -> None:
+        self._permissions = permissions
+        self._approvals = approvals
+        self._audit = audit
+        self._device_name = device_name
+
+    async def run(self, attempt: Attempt, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        """Do `work` if it is permitted, and raise FORBIDDEN if not."""
+        if self._judge(attempt).decision == "ask":
+            await self._ask(attempt)
+            # The mode or the rules may have been tightened while the question waited.
+            if decide(self._permissions.policy, attempt.action).decision == "deny":
+                self._judge(attempt)
+        self._record("tool_execute_start", attempt, actor="agent")
+        began = trio.current_time()
+        outcome = "failed"
+        try:
+            result = await work()
+            outcome = "ok" if result.ok else "failed"
+            return result
+        except trio.Cancelled:
+            outcome = "cancelled"
+            raise
+        finally:
+            self._record(
+                "tool_execute_result", attempt, actor="agent", result=outcome, latency_ms=_since(began)
+            )
+
+    def refuse(self, attempt: Attempt, reason: str) -> None:
+        """Audit a refusal that no mode or rule could have lifted."""
+        self._record("permission_decision", attempt, actor="agent", decision="deny", reason=reason)
+
+    def _judge(self, attempt: Attempt) -> Verdict:
+        verdict = decide(self._permissions.policy, attempt.action)
+        self._record(
+            "permission_decision", attempt, actor="agent", decision=verdict.decision, reason=verdict.reason
+        )
+        if verdict.decision != "deny":
+            return verdict
+        device, tool = self._device_name(), attempt.action.tool
+        if verdict.reason == "mode":
+            why = f"{device} is in read-only mode, so {tool} was not run."
+            remedy = "run `operit permissions mode ask` there"
+        else:
+            why = f"{device} denies this by the rule {verdict.rule!r}, so {tool} was not run."
+            remedy = "remove that rule there (see `operit permissions show`)"
+        raise OperitError(FORBIDDEN, f"{why} Don't work around it. To permit it, the user can {remedy}.")
+
+    async def _ask(self, attempt: Attempt) -> None:
+        # Never shortened: what is cut off could be the part that does the harm.
+        if len(attempt.description) > MAX_QUESTION_CHARACTERS:
+            raise OperitError("TOO_LARGE", "That is too long to put to the user. Do it in smaller steps.")
+        device, job = self._device_name(), attempt.job
+        summary = _visible(f"On {device}, for a turn from {job.origin_name}: {attempt.description}")
+        began = trio.current_time()
+        answer: Answer | None = None
+        try:
+            answer = await self._approvals.ask(job, summary, attempt.action.rule)
+        finally:
+            self._record(
+                "permission_ask_resolved",
+                attempt,
+                actor=answer.node_id if answer else None,
+                decision="allow" if answer and answer.allow else "deny",
+                reason=("always" if answer.allow and answer.always else "once") if answer else "cancelled",
+                latency_ms=_since(began),
+            )
+        if not answer.allow:
+            raise OperitError(
+                FORBIDDEN,
+                f"The user said no, so {attempt.action.tool} was not run on {device}. "
+                "Don't work around it. Ask them what to do instead.",
+            )
+
+    def _record(self, type: str, attempt: Attempt, **fields: Unpack[Fields]) -> None:
+        job = attempt.job
+        common = Fields(
+            origin_node_id=job.origin_node_id,
+            previous_hop=job.previous_hop,
+            chat_id=job.chat_id,
+            trace_id=job.turn_id,
+            tool=attempt.action.tool,
+        )
+        quotes = type in ("permission_decision", "tool_execute_start")
+        self._audit.record(
+            type, details={"action": attempt.description} if quotes else None, **common | fields
+        )
+
+
+def _since(began: float) -> float:
+    return round((trio.current_time() - began) * 1000, 1)
+
+
+def _visible(text: str) -> str:
+    """Spell out characters that could hide or reorder part of a question."""
+    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,191 @@
+"""The actor that keeps one MCP server running, and contains its failures."""
+
+import hashlib
+import importlib
+import math
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TextIO
+
+import msgspec
+import trio
+
+from operit.api.host import McpServer, McpStatus
+from operit.api.messages import ToolSpec
+from operit.host.environment import Environment
+from operit.host.mcp_config import filled_in
+from operit.host.tools import ToolResult
+from operit.journal.redaction import redact_field
+from operit.link.errors import OperitError
+from operit.link.signal import Signal
+from operit.link.world import World
+
+if TYPE_CHECKING:
+    from operit.host.mcp_session import Session
+
+TOOL_PREFIX = "mcp__"
+MAX_TOOL_NAME_CHARACTERS = 64  # the providers' limit
+PATIENCE_SECONDS = 10  # how long anyone waits to see a server's tools, once
+START_SECONDS = 120  # `npx` may have to download it first
+CALL_SECONDS = 300
+RETRY_SECONDS = 60
+TRIM_SECONDS = 60
+MAX_ERROR_LOG_BYTES = 2**20
+SHOWN_ERROR_BYTES = 500
+
+
+class Keeper:
+    """It starts the server when somebody first wants it, and again when wanted after a failure."""
+
+    def __init__(self, server: McpServer, world: World, environment: Environment, folder: Path) -> None:
+        self.server = server
+        # By the name that the model sees. They outlast a crash, so that calling one restarts the server.
+        self.tools: dict[str, ToolSpec] = {}
+        self._world = world
+        self._environment = environment
+        self._folder = folder
+        self._state: Literal["idle", "starting", "ready", "failed", "stopped"] = "idle"
+        self._session: Session | None = None
+        self._error = ""
+        self._tools_stale = False
+        self._patience_ends = math.inf
+        self._retry_at = -math.inf
+        self._changed = Signal()
+        self._lifetime = trio.CancelScope()
+        self._connection = trio.CancelScope()
+
+    def status(self) -> McpStatus:
+        target = redact_field("target", self.server.url or shlex.join(self.server.command))
+        if self._state == "ready":
+            return McpStatus(self.server.name, target, "ready", tuple(self.tools))
+        state: Literal["failed", "starting"] = "failed" if self._state == "failed" else "starting"
+        return McpStatus(self.server.name, target, state, error=self._error)
+
+    def wake(self) -> None:
+        now = trio.current_time()
+        self._patience_ends = min(self._patience_ends, now + PATIENCE_SECONDS)
+        if now >= self._retry_at:
+            self._start()
+
+    async def settled(self) -> None:
+        with trio.move_on_at(self._patience_ends):
+            await self._changed.until(lambda: self._state != "starting")
+        self._patience_ends = -math.inf
+
+    def stop(self) -> None:
+        self._lifetime.cancel()
+        self._become("stopped", "it was removed")
+
+    async def call(self, tool: str, arguments: dict[str, object]) -> ToolResult:
+        self._start()
+        await self._changed.until(lambda: self._state != "starting")
+        if session := self._session:
+            try:
+                with trio.move_on_after(CALL_SECONDS):
+                    return await session.call(tool, arguments)
+                cause = f"it gave no answer in {CALL_SECONDS} s"
+            except Exception as error:  # the server is somebody else's program
+                cause = _cause(error)
+            if session is self._session:
+                self._connection.cancel()
+                await self._changed.until(lambda: session is not self._session)
+            problem = f"failed during the call, so its outcome is unknown: {cause}. The next call restarts it"
+        else:
+            problem = f"is not running: {self._error}. The user can check it with `operit mcp list`"
+        raise OperitError("MCP_FAILED", f"The MCP server {self.server.name} {problem}.")
+
+    async def run(self) -> None:
+        with self._lifetime:
+            while True:
+                await self._changed.until(lambda: self._state == "starting")
+                cause = await self._attempt()
+                self._retry_at = trio.current_time() + RETRY_SECONDS
+                self._become("failed", cause)
+
+    def _start(self) -> None:
+        if self._state in ("idle", "failed"):
+            self._become("starting", self._error)
+
+    def _become(self, state: Literal["starting", "ready", "failed", "stopped"], error: str) -> None:
+        if self._state != "stopped":
+            self._state, self._error = state, error
+        if state != "ready":
+            self._session = None
+        self._changed.fire()
+
+    async def _attempt(self) -> str:
+        """Run the server until it fails, and say why it did."""
+        try:
+            errors = await self._world.run_blocking(lambda: tempfile.TemporaryFile("a+"))  # noqa: SIM115
+        except OSError as error:
+            return _cause(error)
+        with errors:
+            try:
+                with trio.move_on_after(START_SECONDS) as self._connection:
+                    await self._connect(errors)
+                cause = "a call to it failed" if self._session else f"it didn't start in {START_SECONDS} s"
+            except Exception as error:  # the server is somebody else's program
+                cause = _cause(error)
+            return redact_field("error", cause + _last_words(errors))
+
+    async def _connect(self, errors: TextIO) -> None:
+        await self._world.run_blocking(lambda: importlib.import_module("operit.host.mcp_session"))
+        from operit.host.mcp_session import open_session
+
+        variables = await self._environment.variables()
+        server = filled_in(self.server, variables)
+        async with open_session(server, variables, self._folder, errors, self._mark_stale) as session:
+            while True:
+                self._tools_stale = False
+                self._connection.relative_deadline = START_SECONDS
+                self.tools = {_public_name(server.name, tool.name): tool for tool in await session.tools()}
+                self._connection.deadline = math.inf
+                self._session = session
+                self._become("ready", "")
+                while not self._tools_stale:
+                    with trio.move_on_after(TRIM_SECONDS):
+                        await self._changed.next().wait()
+                    if os.fstat(errors.fileno()).st_size > MAX_ERROR_LOG_BYTES:
+                        errors.seek(0)
+                        errors.truncate()
+
+    def _mark_stale(self) -> None:
+        self._tools_stale = True
+        self._changed.fire()
+
+
+class McpTool(msgspec.Struct, frozen=True):
+    keeper: Keeper
+    spec: ToolSpec
+
+    @property
+    def needs_arguments(self) -> bool:
+        return bool(msgspec.json.decode(self.spec.parameters)["properties"])
+
+    async def call(self, arguments: dict[str, object]) -> ToolResult:
+        return await self.keeper.call(self.spec.name, arguments)
+
+
+def _public_name(server: str, tool: str) -> str:
+    name = f"{TOOL_PREFIX}{server}__{tool}"
+    usable = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if usable == name and len(name) <= MAX_TOOL_NAME_CHARACTERS:
+        return name
+    # The digest keeps apart names that differ only in what was replaced or cut.
+    digest = hashlib.sha256(name.encode()).hexdigest()[:6]
+    return f"{usable[: MAX_TOOL_NAME_CHARACTERS - len(digest) - 1]}_{digest}"
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return (str(error) or type(error).__name__)[:SHOWN_ERROR_BYTES]
+
+
+def _last_words(errors: TextIO) -> str:
+    errors.buffer.seek(max(os.fstat(errors.fileno()).st_size - SHOWN_ERROR_BYTES, 0))
+    said = errors.buffer.read(SHOWN_ERROR_BYTES).decode(errors="replace").strip()
+    return f" (it last said: {said})" if said else ""

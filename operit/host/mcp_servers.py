@@ -1,0 +1,98 @@
+"""The MCP servers of this device."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from operit.api.host import McpServer, McpStatus
+from operit.api.messages import ToolSpec
+from operit.host.environment import Environment
+from operit.host.mcp_config import check_server
+from operit.host.mcp_keeper import TOOL_PREFIX, Keeper, McpTool
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.store.local import ControlStore, LocalValue
+
+MAX_SERVERS = 64
+
+Settings = dict[str, McpServer]
+
+
+class McpServers:
+    def __init__(self, control: ControlStore, world: World, environment: Environment, folder: Path) -> None:
+        self._stored = LocalValue[Settings](control, "host.mcp_servers", Settings, {})
+        self._world = world
+        self._environment = environment
+        self._folder = folder
+        self._keepers: dict[str, Keeper] = {}
+        self._nursery: trio.Nursery | None = None
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        async with trio.open_nursery() as self._nursery:
+            try:
+                self._match_settings()
+                task_status.started()
+                await trio.sleep_forever()
+            finally:
+                self._nursery = None
+
+    async def add(self, servers: Sequence[McpServer]) -> list[McpStatus]:
+        """Save all or none, in place of any with the same names, and start them afresh."""
+        for server in servers:
+            check_server(server)
+        added = {server.name: server for server in servers}
+        if len(self._stored.value | added) > MAX_SERVERS:
+            raise OperitError("TOO_LARGE", f"A device can have {MAX_SERVERS} MCP servers. Remove some.")
+        with trio.CancelScope(shield=True):  # so that what runs is what was saved
+            await self._stored.update(lambda known: known | added)
+            for name in added.keys() & self._keepers.keys():
+                self._keepers.pop(name).stop()
+            self._match_settings()
+        keepers = [keeper for name, keeper in self._keepers.items() if name in added]
+        return [keeper.status() for keeper in await _awake(keepers)]
+
+    async def remove(self, name: str) -> None:
+        if name not in self._stored.value:
+            raise OperitError("NOT_FOUND", f"This device has no MCP server {name!r}. See `operit mcp list`.")
+        with trio.CancelScope(shield=True):
+            await self._stored.update(lambda known: {other: known[other] for other in known if other != name})
+            self._match_settings()
+
+    async def statuses(self) -> list[McpStatus]:
+        return [keeper.status() for keeper in await self._all_awake()]
+
+    async def tools(self) -> list[ToolSpec]:
+        keepers = await self._all_awake()
+        return [replace(spec, name=name) for keeper in keepers for name, spec in keeper.tools.items()]
+
+    async def find(self, tool: str) -> McpTool:
+        name = tool.removeprefix(TOOL_PREFIX).partition("__")[0]
+        for keeper in await _awake([self._keepers[name]] if name in self._keepers else []):
+            if spec := keeper.tools.get(tool):
+                return McpTool(keeper, spec)
+        raise OperitError(
+            "UNKNOWN_TOOL",
+            f"This device has no tool {tool[:80]!r}. Each device has its own MCP servers. Use a listed one.",
+        )
+
+    async def _all_awake(self) -> list[Keeper]:
+        # In a fixed order, because a provider caches the prompt only while the tools stay the same.
+        return await _awake([self._keepers[name] for name in sorted(self._keepers)])
+
+    def _match_settings(self) -> None:
+        for name in self._keepers.keys() - self._stored.value.keys():
+            self._keepers.pop(name).stop()
+        for name, server in self._stored.value.items():
+            if self._nursery and name not in self._keepers:
+                self._keepers[name] = Keeper(server, self._world, self._environment, self._folder)
+                self._nursery.start_soon(self._keepers[name].run)
+
+
+async def _awake(keepers: list[Keeper]) -> list[Keeper]:
+    for keeper in keepers:
+        keeper.wake()
+    for keeper in keepers:
+        await keeper.settled()
+    return keepers

@@ -1,0 +1,155 @@
+"""Which folder each project is on this device."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import trio
+
+from operit.api.host import Project
+from operit.host.environment import Environment
+from operit.host.paths import Fence, holds_home, open_regular, repository_around, resolve
+from operit.host.tools import Workplace
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.store.local import ControlStore, LocalValue
+
+GIT_SECONDS = 5
+MAX_NAME_CHARACTERS = 100
+MAX_INSTRUCTION_BYTES = 64 * 2**10
+
+Folders = dict[str, Project]  # by name in lower case, so that "API" here is "api" there
+
+
+class Projects:
+    def __init__(
+        self, control: ControlStore, world: World, environment: Environment, workspace: Path, runtime: Path
+    ) -> None:
+        self._stored = LocalValue[Folders](control, "host.projects", Folders, {})
+        self._world = world
+        self._environment = environment
+        self._workspace = workspace
+        self._runtime = runtime
+
+    def all(self) -> list[Project]:
+        return [project for _, project in sorted(self._stored.value.items())]
+
+    async def add(self, name: str, folder: str) -> Project:
+        """Add it, or point it at another folder."""
+        if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable() and name == name.strip()):
+            raise OperitError(
+                "BAD_NAME",
+                f"A project's name is 1 to {MAX_NAME_CHARACTERS} printable characters, with no space "
+                "at either end. Choose another.",
+            )
+        project = Project(name, str(await self._world.run_blocking(lambda: self._checked(folder))))
+        await self._stored.update(lambda known: known | {name.casefold(): project})
+        return project
+
+    async def register(self, folder: str) -> str:
+        """The name of the project for the repository around `folder`, or for `folder`. It is added if new."""
+        root = await self._world.run_blocking(lambda: _project_root(self._checked(folder)))
+        if name := _name_for(self._stored.value, root):
+            return name
+        # Clones agree on where they came from, whatever their folders are called.
+        remote = await self._git(root, "config", "--get", "remote.origin.url") if _is_clone(root) else None
+        stem = re.split(r"[/:\\]", (remote or root.name).rstrip("/"))[-1].removesuffix(".git")
+        stem = re.sub(r"[^\w.-]+", "-", stem).strip("-.")[: MAX_NAME_CHARACTERS - 10] or "project"
+
+        def with_project(known: Folders) -> Folders:
+            names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+            name = _name_for(known, root) or next(name for name in names if name.casefold() not in known)
+            return known | {name.casefold(): Project(name, str(root))}
+
+        await self._stored.update(with_project)
+        return _name_for(self._stored.value, root)
+
+    async def remove(self, name: str) -> None:
+        key = name.casefold()
+        if key not in self._stored.value:
+            raise OperitError("NOT_FOUND", f"This device has no project {name!r}. See `operit project list`.")
+        await self._stored.update(lambda known: {other: known[other] for other in known if other != key})
+
+    def locate(self, name: str | None) -> tuple[Path, bool]:
+        """Where a chat works, and whether that is what it asked for. It blocks."""
+        project = self._stored.value.get(name.casefold()) if name else None
+        if project and os.path.isdir(project.folder):  # noqa: PTH112 (never raises)
+            return Path(os.path.realpath(project.folder)), True
+        return Path(os.path.realpath(self._workspace)), not name
+
+    async def workplace(self, name: str | None) -> Workplace:
+        def look() -> Workplace:
+            folder, found = self.locate(name)
+            return Workplace(str(folder), found, self._instructions(folder))
+
+        return await self._world.run_blocking(look)
+
+    async def checkout(self, name: str | None) -> str:
+        folder, found = await self._world.run_blocking(lambda: self.locate(name))
+        root = await self._world.run_blocking(lambda: _project_root(folder))
+        if not (found and _is_clone(root)):
+            return ""
+        status = await self._git(root, "status", "--porcelain=v2", "--branch")
+        if status is None:
+            return "commit unknown (git status failed)"
+        lines = status.split("\n")
+        facts = dict(line[2:].partition(" ")[::2] for line in lines if line.startswith("# "))
+        changes = sum(not line.startswith("#") for line in lines)
+        commit = facts["branch.oid"][:12].replace("(initial)", "no commit")
+        state = f"{changes} uncommitted change{'' if changes == 1 else 's'}" if changes else "clean"
+        return f"{facts['branch.head']} at {commit}, {state}"
+
+    def _checked(self, folder: str) -> Path:
+        if not (Path(folder).is_absolute() and os.path.isdir(folder)):  # noqa: PTH112
+            raise OperitError("NOT_A_FOLDER", f"{folder} is not a folder. Give the whole path of one.")
+        path = Path(os.path.realpath(folder))
+        Fence([str(self._runtime)]).check(path)
+        return path
+
+    def _instructions(self, folder: Path) -> str:
+        try:
+            path = resolve(folder, "AGENTS.md")
+            # Nobody is asked before this is read, and a cloned repository can link to any file.
+            if not path.is_relative_to(folder):
+                return "[AGENTS.md links to a file outside the workspace. Use read_file to see it.]"
+            Fence([str(self._runtime)]).check(path)
+            with open_regular(path) as file:
+                data = file.read(MAX_INSTRUCTION_BYTES + 1)
+        except FileNotFoundError:
+            return ""
+        except (OSError, OperitError) as error:
+            return f"[AGENTS.md could not be read: {error}]"
+        if b"\0" in data:
+            return "[AGENTS.md is not UTF-8 text, so it was not read. It may be UTF-16.]"
+        text = data[:MAX_INSTRUCTION_BYTES].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        return text + ("\n[AGENTS.md goes on. Use read_file.]" if len(data) > MAX_INSTRUCTION_BYTES else "")
+
+    async def _git(self, root: Path, *arguments: str) -> str | None:
+        variables = await self._environment.variables()
+        with suppress(OSError, subprocess.CalledProcessError), trio.move_on_after(GIT_SECONDS):
+            process = await trio.run_process(
+                # Looking must neither start a repository's own programs nor lock out the user's git.
+                ["git", "-C", root, "-c", "core.fsmonitor=", "--no-optional-locks", *arguments],
+                env=variables,
+                capture_stdout=True,
+                stderr=subprocess.DEVNULL,
+            )
+            return process.stdout.decode(errors="replace").strip()
+        return None
+
+
+def _project_root(folder: Path) -> Path:
+    """Dotfiles kept in git don't make the whole home folder one project."""
+    root = repository_around(folder)
+    return root if root and not holds_home(root) else folder
+
+
+def _is_clone(folder: Path) -> bool:
+    return os.path.lexists(folder / ".git")
+
+
+def _name_for(known: Folders, root: Path) -> str:
+    return next((project.name for project in known.values() if project.folder == str(root)), "")

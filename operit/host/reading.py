@@ -1,0 +1,94 @@
+"""The tool that reads a file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import msgspec
+
+from operit.api.messages import Image
+from operit.host.paths import open_regular
+from operit.host.toolkit import PAGE_CHARACTERS, Use, tool
+from operit.host.tools import ToolResult
+from operit.link.errors import OperitError
+
+MAX_IMAGE_BYTES = 3 * 2**20  # its message has to fit in one page of sync
+MAX_LINE_BYTES = 8_000
+MAX_OFFSET_LINES = 10_000_000
+MAX_SCANNED_BYTES = 256 * 2**20
+HEAD_BYTES = 8_000
+
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL
+)
+
+
+class ReadFile(msgspec.Struct):
+    """Read a text file, or look at a PNG, JPEG, GIF or WebP image. Each line comes after its number and
+    a tab, which are not part of the file. Relative paths start in the workspace."""
+
+    path: str
+    offset: Annotated[int, msgspec.Meta(ge=0, le=MAX_OFFSET_LINES, description="The first line, from 1")] = 1
+    limit: Annotated[int, msgspec.Meta(ge=1, description="How many lines")] = 2000
+
+
+@tool("read_file", "read", subject="path")
+async def read_file(arguments: ReadFile, use: Use) -> ToolResult:
+    return await use.world.run_blocking(lambda: _read(use.path, max(arguments.offset, 1), arguments.limit))
+
+
+def image_type(data: bytes) -> str | None:
+    """Its media type, if it is an image of a kind that models take."""
+    return f"image/{match.lastgroup}" if (match := _IMAGE.match(data)) else None
+
+
+def _read(path: Path, first: int, limit: int) -> ToolResult:
+    with open_regular(path) as file:
+        head = file.read(HEAD_BYTES) or b""
+        file.seek(0)
+        if media_type := image_type(head):
+            return _image(path, media_type, file.read(MAX_IMAGE_BYTES + 1))
+        if b"\0" in head:
+            raise OperitError(
+                "NOT_TEXT", f"{path} is binary or UTF-16, not UTF-8. Convert or inspect it with run_shell."
+            )
+        return ToolResult(True, _page(file, first, limit))
+
+
+def _image(path: Path, media_type: str, data: bytes) -> ToolResult:
+    if len(data) > MAX_IMAGE_BYTES:
+        raise OperitError("TOO_LARGE", f"{path} is over {MAX_IMAGE_BYTES >> 20} MiB. Make a smaller copy.")
+    return ToolResult(True, f"{path.name}: {media_type}, {len(data):,} bytes", (Image(media_type, data),))
+
+
+def _page(file: BinaryIO, first: int, limit: int) -> str:
+    shown: list[str] = []
+    size = number = 0
+    for number, (line, whole) in enumerate(_lines(file), 1):
+        if number < first:
+            continue
+        if len(shown) == limit or size > PAGE_CHARACTERS:
+            return "\n".join([*shown, f"[There is more. Go on with offset={number}.]"])
+        text = line.decode("utf-8-sig", "replace").removesuffix("\n").removesuffix("\r")
+        shown.append(f"{number}\t{text}{'' if whole else ' [line cut; use run_shell for the rest]'}")
+        size += len(shown[-1]) + 1
+    return "\n".join(shown) or (f"[The file ends at line {number}.]" if number else "[The file is empty.]")
+
+
+def _lines(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
+    """The start of each line, and whether that is all of it."""
+    scanned = 0
+    start = None
+    while piece := file.readline(MAX_LINE_BYTES):
+        if (scanned := scanned + len(piece)) > MAX_SCANNED_BYTES:
+            raise OperitError(
+                "TOO_LARGE", f"That lies over {MAX_SCANNED_BYTES >> 20} MiB into the file. Use run_shell."
+            )
+        if piece.endswith(b"\n") or len(piece) < MAX_LINE_BYTES:
+            yield start or piece, start is None
+            start = None
+        else:
+            start = start or piece
+    if start:
+        yield start, False

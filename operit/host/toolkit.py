@@ -1,0 +1,65 @@
+"""How a host tool is declared: a struct for its arguments, and a function.
+
+class Touch(msgspec.Struct):
+    '''Create an empty file.'''
+    path: str
+
+@tool("touch", "write", subject="path")
+async def touch(arguments: Touch, use: Use) -> str: ...
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import msgspec
+
+from operit.host.paths import Fence
+from operit.host.policy import Access
+from operit.host.sharing import SharedFiles
+from operit.host.tasks import Tasks
+from operit.host.tools import Job, ToolResult
+from operit.link.world import World
+
+MAX_OUTPUT_CHARACTERS = 50_000
+# What a tool that can be asked for more returns at a time. It leaves room to say how.
+PAGE_CHARACTERS = 40_000
+
+
+class Use(msgspec.Struct, frozen=True):
+    """What one call has to work with."""
+
+    job: Job
+    folder: Path  # the chat's workspace
+    path: Path  # a file tool's subject, resolved and permitted
+    fence: Fence
+    world: World
+    tasks: Tasks
+    shared: SharedFiles
+    environment: Callable[[], Awaitable[Mapping[str, str]]]
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
+
+
+Run = Callable[[Any, Use], Awaitable[ToolResult | str]]
+
+
+class Tool(msgspec.Struct, frozen=True):
+    name: str
+    access: Access
+    subject: str | None  # the argument that permissions judge: a path, a command or a URL
+    arguments: type[msgspec.Struct]
+    run: Run
+
+
+def tool(name: str, access: Access, *, subject: str | None = None) -> Callable[[Run], Tool]:
+    return lambda run: Tool(name, access, subject, get_type_hints(run)["arguments"], run)
+
+
+def clipped(text: str, limit: int) -> str:
+    """Keep both ends: one says what it is, and the other how it turned out."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

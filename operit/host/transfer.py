@@ -1,0 +1,149 @@
+"""The tools that carry files and folders between devices, through the Space's synced files."""
+
+import hashlib
+import os
+import shutil
+import stat
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from operit.host.atomic import replacing, with_executable
+from operit.host.finding import place, scan, skipped_note
+from operit.host.paths import in_git_folder, open_regular, require_regular, resolve, usable_name
+from operit.host.scanner import Query
+from operit.host.sharing import SharedFile
+from operit.host.toolkit import Use, tool
+from operit.link.errors import OperitError
+
+MAX_SHARED_FILES = 10_000
+MAX_NAMED_FILES = 20  # in a refusal
+
+
+class ShareFile(msgspec.Struct):
+    """Share a file or folder with the user's other devices, where fetch_file gets it by `name` (by default,
+    its own). This replaces what had that name. A folder goes without .git and what .gitignore names."""
+
+    path: str
+    name: str = ""
+
+
+class FetchFile(msgspec.Struct):
+    """Copy the shared file or folder `name` to `path` on this device. If files there differ, nothing is
+    written and they are named, unless `overwrite` is true. Other files are never removed."""
+
+    name: str
+    path: str
+    overwrite: bool = False
+
+
+@tool("share_file", "read", subject="path")
+async def share_file(arguments: ShareFile, use: Use) -> str:
+    name = arguments.name or Path(arguments.path).name or use.path.name
+    status = await use.world.run_blocking(use.path.stat)
+    if not stat.S_ISDIR(status.st_mode):
+        require_regular(use.path, status)
+        await use.shared.put(name, [("", use.path)])
+        return f"Shared as {name!r} ({status.st_size:,} bytes)."
+    findings = await scan(Query(*place(use), MAX_SHARED_FILES, links=False), use)
+    if findings.more:
+        raise OperitError("TOO_LARGE", f"{use.path} has over {MAX_SHARED_FILES:,} files. Share an archive.")
+    if not findings.hits:
+        raise OperitError("NOT_FOUND", f"{use.path} is empty, or all of it is ignored. Share files by name.")
+    paths = [os.fsdecode(hit.path) for hit in findings.hits]
+    await use.shared.put(name, [(relative, use.path / relative) for relative in paths])
+    return "\n".join([f"Shared as {name!r} ({_count(len(paths))}).", *skipped_note(findings)])
+
+
+@tool("fetch_file", "write", subject="path")
+async def fetch_file(arguments: FetchFile, use: Use) -> str:
+    files = await use.shared.find(arguments.name)
+    if not files:
+        raise OperitError("NOT_FOUND", f"Nothing is shared as {arguments.name!r}. Use share_file first.")
+    plan = partial(_plan, files, use, arguments.overwrite)
+    bodies: dict[str, Path] = {}
+    # Every body is here before the first write, so a device that goes away leaves no half-made folder.
+    # Waiting can take long, and the destination change meanwhile, so each wait is followed by a new plan.
+    while True:
+        wanted = await use.world.run_blocking(plan)
+        if not (missing := {file.digest for file in wanted.values()} - bodies.keys()):
+            break
+        for digest in sorted(missing):
+            bodies[digest] = await use.shared.open(digest)
+    for file in files:
+        target = use.path / file.relative
+        body = bodies[file.digest] if target in wanted else None
+        await use.world.run_blocking(partial(_place, body, target, file.executable, use))
+    same = f"; {len(files) - len(wanted)} already the same" if len(wanted) < len(files) else ""
+    return f"Fetched {arguments.name!r} to {use.shown(use.path)}: {_count(len(wanted))} written{same}."
+
+
+def _plan(files: Sequence[SharedFile], use: Use, overwrite: bool) -> dict[Path, SharedFile]:
+    """The files to write, once all are known to be safe."""
+    _refuse_clashes(files)
+    targets = {_target(file.relative, use): file for file in files}
+    wanted = {target: file for target, file in targets.items() if not _holds(target, file)}
+    if not overwrite and (changed := [use.shown(target) for target in wanted if target.exists()]):
+        rest = len(changed) - MAX_NAMED_FILES
+        names = ", ".join(changed[:MAX_NAMED_FILES]) + (f" and {rest} more" if rest > 0 else "")
+        raise OperitError(
+            "WOULD_OVERWRITE",
+            f"Nothing was written, because these differ here: {names}. "
+            "Fetch to another path, or set overwrite=true to replace them.",
+        )
+    return wanted
+
+
+def _refuse_clashes(files: Sequence[SharedFile]) -> None:
+    """Names are compared as the most forgiving disk would, or one file could silently replace another."""
+    seen: dict[Path, str] = {}
+    for file in sorted(files, key=lambda file: len(Path(file.relative).parts)):
+        folded = Path(unicodedata.normalize("NFC", file.relative).casefold())
+        for path in (folded, *folded.parents):
+            if path in seen:
+                raise _unsafe(file.relative, f"can't exist beside {seen[path]!r} on every disk")
+        seen[folded] = file.relative
+
+
+def _target(relative: str, use: Use) -> Path:
+    if relative and not all(map(usable_name, relative.split("/"))):
+        raise _unsafe(relative, "is not a name that this system can use inside a folder")
+    if in_git_folder(Path(relative)):
+        raise _unsafe(relative, "is inside .git, where a file can run commands")
+    target = use.path / relative
+    if resolve(use.path, str(target)) != target:
+        raise _unsafe(relative, "would be written through a symbolic link")
+    use.fence.check(target)
+    if blocker := next((path for path in target.parents if path.exists() and not path.is_dir()), None):
+        raise OperitError("NOT_A_FOLDER", f"Nothing was written: {blocker} is a file. Fetch to another path.")
+    return target
+
+
+def _unsafe(relative: str, reason: str) -> OperitError:
+    return OperitError(
+        "BAD_PATH", f"Nothing was written: {relative[:200]!r} {reason}. Fetch the other files by name."
+    )
+
+
+def _holds(target: Path, file: SharedFile) -> bool:
+    if not target.exists():
+        return False
+    with open_regular(target) as existing:
+        if os.fstat(existing.fileno()).st_size != file.size:
+            return False
+        return hashlib.file_digest(existing, "sha256").hexdigest() == file.digest
+
+
+def _place(body: Path | None, target: Path, executable: bool, use: Use) -> None:
+    if body:
+        with body.open("rb") as source, replacing(target, use.world, executable=executable) as copy:
+            shutil.copyfileobj(source, copy)
+    elif executable and not os.access(target, os.X_OK):
+        target.chmod(with_executable(stat.S_IMODE(target.stat().st_mode), True))
+
+
+def _count(files: int) -> str:
+    return f"{files:,} file{'' if files == 1 else 's'}"

@@ -1,0 +1,107 @@
+"""Questions from any device, answered from any other that has the right."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import trio
+
+from operit.api.host import AnswerApproval, AnswerOwnApproval, Approval, ListApprovals, ListOwnApprovals
+from operit.host.approvals import APPROVAL_NOT_FOUND, Answer, Approvals
+from operit.link.caller import Caller
+from operit.link.dispatch import Context, handler
+from operit.link.errors import FORBIDDEN, NODE_UNREACHABLE, OperitError
+
+PEER_SECONDS = 5
+
+
+class Members(Protocol):
+    """What the host's services need to know of the Space."""
+
+    def resolve(self, reference: str) -> str:
+        """The id of the node that a name, an id or the start of one means. Raises `OperitError`."""
+
+    def name_of(self, node_id: str) -> str:
+        """Also for a node that is no longer a member."""
+
+    def reachable(self) -> Sequence[str]:
+        """The other members that there is a route to."""
+
+    def is_admin(self, node_id: str) -> bool: ...
+
+    def caller(self, node_id: str) -> Caller: ...
+
+
+class ApprovalService:
+    def __init__(self, approvals: Approvals, members: Members) -> None:
+        self._approvals = approvals
+        self._members = members
+
+    @handler
+    async def list_own(self, request: ListOwnApprovals, context: Context) -> list[Approval]:
+        return self._approvals.pending()
+
+    @handler
+    async def answer_own(self, request: AnswerOwnApproval, context: Context) -> Approval:
+        node_id = context.origin
+        answer = Answer(request.allow, request.always, node_id, self._members.name_of(node_id))
+        from_admin = self._members.is_admin(node_id)
+        return await self._approvals.answer(request.approval_id, answer, from_admin=from_admin)
+
+    @handler
+    async def list_all(self, request: ListApprovals, context: Context) -> list[Approval]:
+        found = self._approvals.pending()
+
+        async def ask(node_id: str) -> None:
+            with suppress(OperitError):  # one device's trouble shouldn't hide the others' questions
+                theirs = await self._members.caller(node_id).call(ListOwnApprovals())
+                found.extend(approval for approval in theirs if approval.node_id == node_id)
+
+        with trio.move_on_after(PEER_SECONDS):
+            async with trio.open_nursery() as nursery:
+                for node_id in self._members.reachable():
+                    nursery.start_soon(ask, node_id)
+        return sorted(found, key=lambda approval: approval.node_id)
+
+    @handler
+    async def answer(self, request: AnswerApproval, context: Context) -> Approval:
+        answer = AnswerOwnApproval(request.approval_id, request.allow, request.always)
+        try:
+            return await self.answer_own(answer, context)
+        except OperitError as error:
+            if error.code == APPROVAL_NOT_FOUND and (approval := await self._answer_elsewhere(answer)):
+                return approval
+            raise
+
+    async def _answer_elsewhere(self, answer: AnswerOwnApproval) -> Approval | None:
+        """Offer it to all at once: only the device that asked knows the id, and no other delays it."""
+        silent = set(self._members.reachable())
+        taken: list[Approval] = []
+        refusals: list[OperitError] = []
+
+        async def offer(node_id: str) -> None:
+            try:
+                taken.append(await self._members.caller(node_id).call(answer))
+                nursery.cancel_scope.cancel()
+            except OperitError as error:
+                if error.code == FORBIDDEN:
+                    refusals.append(error)
+                elif error.code == APPROVAL_NOT_FOUND:
+                    silent.discard(node_id)
+
+        with trio.move_on_after(PEER_SECONDS):
+            async with trio.open_nursery() as nursery:
+                for node_id in sorted(silent):
+                    nursery.start_soon(offer, node_id)
+        if taken:
+            return taken[0]
+        if refusals:
+            raise refusals[0]
+        if silent:
+            names = ", ".join(sorted(map(self._members.name_of, silent)))
+            raise OperitError(
+                NODE_UNREACHABLE,
+                f"No device confirmed the answer, and {names} didn't reply. "
+                "See whether `operit approvals list` still shows the question.",
+            )
+        return None

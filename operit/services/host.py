@@ -1,0 +1,100 @@
+"""This device's permissions and projects. Only its own clients can change them."""
+
+from operit.api.host import (
+    AddProject,
+    AddRule,
+    DevicePermissions,
+    LetAdminsAnswer,
+    ListProjects,
+    Project,
+    RegisterProject,
+    RemoveProject,
+    RemoveRule,
+    SetChatEnvironment,
+    SetMode,
+    SetTrust,
+    ShowPermissions,
+    TrustedNode,
+)
+from operit.host.environment import Environment
+from operit.host.permissions import Permissions
+from operit.host.projects import Projects
+from operit.journal.audit import Audit
+from operit.link.dispatch import Context, handler
+from operit.services.approvals import Members
+
+
+class PermissionService:
+    def __init__(self, permissions: Permissions, members: Members, audit: Audit) -> None:
+        self._permissions = permissions
+        self._members = members
+        self._audit = audit
+
+    @handler
+    async def show(self, request: ShowPermissions, context: Context) -> DevicePermissions:
+        return self._view()
+
+    @handler
+    async def set_mode(self, request: SetMode, context: Context) -> DevicePermissions:
+        await self._permissions.set_mode(request.mode)
+        return self._changed(f"mode {request.mode}", context)
+
+    @handler
+    async def add_rule(self, request: AddRule, context: Context) -> DevicePermissions:
+        await self._permissions.add_rule(request.effect, request.rule)
+        return self._changed(f"{request.effect} {request.rule}", context)
+
+    @handler
+    async def remove_rule(self, request: RemoveRule, context: Context) -> DevicePermissions:
+        await self._permissions.remove_rule(request.rule)
+        # Not named: a rule that "always" saved quotes a chat.
+        return self._changed("a rule was removed", context)
+
+    @handler
+    async def set_trust(self, request: SetTrust, context: Context) -> DevicePermissions:
+        # A node that has left the Space no longer resolves, but must still be distrusted.
+        known = request.node in self._permissions.policy.trusted
+        node_id = request.node if known else self._members.resolve(request.node)
+        await self._permissions.set_trust(node_id, request.trusted)
+        return self._changed(f"{'trust' if request.trusted else 'distrust'} {node_id}", context)
+
+    @handler
+    async def let_admins_answer(self, request: LetAdminsAnswer, context: Context) -> DevicePermissions:
+        await self._permissions.let_admins_answer(request.enabled)
+        return self._changed(f"admins may{'' if request.enabled else ' not'} answer", context)
+
+    def _changed(self, change: str, context: Context) -> DevicePermissions:
+        self._audit.record("permissions_changed", actor=context.origin, result=change)
+        return self._view()
+
+    def _view(self) -> DevicePermissions:
+        policy = self._permissions.policy
+        trusted = tuple(TrustedNode(node_id, self._members.name_of(node_id)) for node_id in policy.trusted)
+        return DevicePermissions(policy.mode, policy.allow, policy.deny, trusted, policy.admins_may_answer)
+
+
+class ProjectService:
+    def __init__(self, projects: Projects, environment: Environment) -> None:
+        self._projects = projects
+        self._environment = environment
+
+    @handler
+    async def add(self, request: AddProject, context: Context) -> Project:
+        return await self._projects.add(request.name, request.folder)
+
+    @handler
+    async def register(self, request: RegisterProject, context: Context) -> Project:
+        name = await self._projects.register(request.folder)
+        return next(project for project in self._projects.all() if project.name == name)
+
+    @handler
+    async def list_all(self, request: ListProjects, context: Context) -> list[Project]:
+        return self._projects.all()
+
+    @handler
+    async def remove(self, request: RemoveProject, context: Context) -> None:
+        await self._projects.remove(request.name)
+
+    @handler
+    async def set_chat_environment(self, request: SetChatEnvironment, context: Context) -> None:
+        self._environment.set_for_chat(request.chat_id, request.variables)
