@@ -11,6 +11,7 @@ from operit.models.failures import Concession
 from operit.models.history import NOTICE_MARK, arranged, sendable_arguments, sendable_id, sendable_name
 from operit.models.native import Thought, origin_of, read_native
 from operit.models.provider import Endpoint, Prompt
+from operit.models.reply import valid_unicode
 
 PATH = "/v1/messages"
 MAX_OUTPUT_TOKENS = 32_000
@@ -94,7 +95,7 @@ def body(endpoint: Endpoint, prompt: Prompt, concessions: set[Concession]) -> by
     for turn in request.messages[:-4:-2]:
         turn.content[-1].cache_control = _CACHE_MARK
     if prompt.system.strip():
-        request.system = [_Text(prompt.system, cache_control=_CACHE_MARK)]
+        request.system = [_Text(valid_unicode(prompt.system), cache_control=_CACHE_MARK)]
     if prompt.tools:
         request.tools = [_Tool(tool.name, tool.description, Raw(tool.parameters)) for tool in prompt.tools]
         request.tools[-1].cache_control = _CACHE_MARK

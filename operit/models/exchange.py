@@ -31,7 +31,7 @@ def new_client(*, local: bool, transport: httpx2.AsyncBaseTransport | None) -> h
             trust_env=not local,
             timeout=httpx2.Timeout(IDLE_TIMEOUT_SECONDS, connect=CONNECT_TIMEOUT_SECONDS),
             limits=httpx2.Limits(max_keepalive_connections=16, keepalive_expiry=KEEP_ALIVE_SECONDS),
-            follow_redirects=False,
+            event_hooks={"response": [_refuse_redirect]},
             transport=transport,
         )
     except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
@@ -65,17 +65,21 @@ async def exchange(
             raise _network_failure(error) from None
 
 
+async def _refuse_redirect(response: httpx2.Response) -> None:
+    # This is a hook because httpx2 prepares even a redirect that it won't follow, and a bad one raises.
+    if response.is_redirect:
+        raise Failure(
+            MODEL_ERROR,
+            f"redirects elsewhere (HTTP {response.status_code})",
+            "A key is sent only to the URL that it was added with. Add the model with the new URL.",
+            detail=response.headers.get("Location", ""),
+        )
+
+
 async def _check(
     response: httpx2.Response, chunks: AsyncGenerator[bytes, None], now: Callable[[], float]
 ) -> None:
     status = response.status_code
-    if 300 <= status < 400:
-        raise Failure(
-            MODEL_ERROR,
-            f"redirects elsewhere (HTTP {status})",
-            "A key is sent only to the URL that it was added with. Add the model with the new URL.",
-            detail=response.headers.get("Location", ""),
-        )
     media_type = response.headers.get("Content-Type", "").lower()
     if status == 200 and "json" not in media_type and "html" not in media_type:
         return

@@ -12,6 +12,7 @@ from operit.models.failures import Concession
 from operit.models.history import arranged, sendable_arguments, sendable_id, sendable_name
 from operit.models.native import origin_of, read_native
 from operit.models.provider import Endpoint, Prompt
+from operit.models.reply import valid_unicode
 
 PATH = "/chat/completions"
 
@@ -77,7 +78,7 @@ def headers(key: str) -> dict[str, str]:
 
 def body(endpoint: Endpoint, prompt: Prompt, concessions: set[Concession]) -> bytes:
     origin = origin_of(endpoint)
-    turns = [_Turn("system", prompt.system)] if prompt.system else []
+    turns = [_Turn("system", valid_unicode(prompt.system))] if prompt.system else []
     # A result can hold only text, so its images follow the last result, on the user's side.
     shown: list[_Text | _Picture] = []
     for message in arranged(prompt.messages, drop_images=Concession.DROP_IMAGES in concessions):
