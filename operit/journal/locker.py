@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,7 @@ from operit.link.errors import OperitError
 
 LOCK_TIMEOUT_SECONDS = 10.0
 _POLL_SECONDS = 0.005
+_REUSED_LOCKS = 64
 
 
 class Locker:
@@ -21,6 +23,7 @@ class Locker:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._turns: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+        self._file_lock = lru_cache(_REUSED_LOCKS)(self._new_file_lock)  # making one is slow, for a token
 
     @asynccontextmanager
     async def hold(self, key: str) -> AsyncIterator[None]:
@@ -46,13 +49,16 @@ class Locker:
 
     async def _lock_file(self, key: str) -> filelock.BaseFileLock:
         make_private_folder(self._folder)
-        lock = filelock.FileLock(self._path(key), mode=0o600, thread_local=False)
+        lock = self._file_lock(key)
         # Waiting in a thread could be neither cancelled nor timed on Trio's clock.
         while True:
             with suppress(filelock.Timeout):
                 lock.acquire(blocking=False)
                 return lock
             await trio.sleep(_POLL_SECONDS)
+
+    def _new_file_lock(self, key: str) -> filelock.BaseFileLock:
+        return filelock.FileLock(self._path(key), mode=0o600, thread_local=False)
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key.replace(':', '-')}.lock"

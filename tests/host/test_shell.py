@@ -1,0 +1,147 @@
+import re
+import sys
+import tracemalloc
+
+import pytest
+import trio
+
+from operit.host import output, processes
+from operit.host.shell import ReadTask, StopTask, WaitTask, read_task, stop_task, wait_task
+from tests.support.journals import full_disk, is_running, open_device
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
+
+
+async def test_a_command_gives_its_output_and_status_and_is_audited(tmp_path):
+    async with open_device(tmp_path) as device:
+        result = await device.shell("cat; pwd -P; echo $HOME >&2; exit 3")
+        task = await device.last_task()
+        records = [each.payload for each in await device.journals.audit.query(type="task_state_changed")]
+    assert not result.ok
+    assert result.output == f"{tmp_path.resolve()}\n{tmp_path}\n[Task {task.task_id}: failed, exit code 3.]"
+    assert [record["result"] for record in records] == ["pending", "running", "failed"]
+    assert {(r["origin_node_id"], r["previous_hop"], r["trace_id"]) for r in records} == {
+        ("origin", "relay", "turn")
+    }
+
+
+async def test_a_character_split_across_reads_survives(tmp_path):
+    async with open_device(tmp_path) as device:
+        command = r"printf 'a\345\210'; until [ -e go ]; do sleep 0.01; done; printf '\207\377\345'"
+        task = await device.background(command)
+        assert await device.output(task, until="a") == "a"
+        (tmp_path / "go").touch()
+        assert await device.output(task) == "a切\ufffd\ufffd"
+
+
+async def test_a_flood_is_bounded_in_memory_and_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "LOG_BYTES", 2**19)
+    async with open_device(tmp_path) as device:
+        tracemalloc.start()
+        result = await device.shell("echo first; yes | head -c 50000000; echo last")
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        task = await device.last_task()
+        logged = await device.output(task)
+    assert peak < 10 * 2**20
+    assert device.tasks.logs.log(task).size() < 2**20
+    assert result.ok and len(result.output) < 13_000
+    assert re.match(r"first\ny\n.*read_task.*\nlast\n\[Task", result.output, re.DOTALL)
+    kept = re.sub(r"\n\[.*\]\n", "", logged)
+    assert kept.startswith("first\n") and kept.endswith("last\n")
+    assert f"[{50_000_011 - len(kept)} characters were left out]" in logged
+
+
+async def test_the_model_can_page_through_all_that_was_left_out(tmp_path):
+    async with open_device(tmp_path) as device:
+        assert "left out" in (await device.shell("seq 20000")).output
+        task_id, offset, pages = device.notes[-1].id, [0], []
+        while offset:
+            result = await read_task(device.tasks, ReadTask(task_id[:8], int(offset[0])), device.job())
+            pages.append(re.sub(r"\[Task .*", "", result.output))
+            offset = re.findall(r"from offset (\d+)", result.output)
+    assert max(map(len, pages)) < 17_000
+    assert "".join(pages).replace("\n", "") == "".join(str(n + 1) for n in range(20000))
+
+
+async def test_a_child_that_holds_the_pipe_hangs_nothing(tmp_path):
+    async with open_device(tmp_path) as device:
+        result = await device.shell("sleep 300 & echo $!")
+        assert result.ok and "left behind" in result.output
+        assert not is_running(int(result.output.split()[0]))
+
+
+async def test_a_timeout_ends_the_command(tmp_path):
+    async with open_device(tmp_path) as device:
+        result = await device.shell("sleep 300; touch next", timeout=0.1)
+    assert not result.ok and "timed out after 0.1 s" in result.output
+    assert not (tmp_path / "next").exists()
+
+
+async def test_stopping_ends_the_whole_tree_however_stubborn(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "GRACE_SECONDS", 0.5)
+    (tmp_path / "leave.py").write_text(
+        "import os, time\nos.setsid()\nprint(os.getpid(), 'ready', flush=True)\ntime.sleep(300)"
+    )
+    async with open_device(tmp_path) as device:
+        command = f"echo $$; (trap '' TERM; sleep 300 & echo $!; '{sys.executable}' leave.py & wait) & wait"
+        task = await device.background(command)
+        pids = list(map(int, re.findall(r"\d+", await device.output(task, until="ready"))))
+        assert list(map(is_running, pids)) == [True] * 3
+        assert "killed" in (await stop_task(device.tasks, StopTask(task.task_id), device.job())).output
+        assert list(map(is_running, pids)) == [False] * 3
+
+
+async def test_a_foreground_command_dies_with_its_caller(tmp_path):
+    async with open_device(tmp_path) as device:
+        async with trio.open_nursery() as caller:
+            caller.start_soon(device.shell, "echo $$; sleep 300")
+            while not device.notes:
+                await trio.sleep(0.01)
+            task = await device.last_task()
+            pid = int(await device.output(task, until="\n"))
+            caller.cancel_scope.cancel()
+        assert (await device.tasks.wait(task)).state == "killed"
+        assert not is_running(pid)
+
+
+async def test_waiting_gives_up_without_ending_the_task(tmp_path):
+    async with open_device(tmp_path) as device:
+        task = await device.background("until [ -e go ]; do sleep 0.01; done; echo done")
+        assert "running" in (await wait_task(device.tasks, WaitTask(task.task_id, 0.01), device.job())).output
+        (tmp_path / "go").touch()
+        result = await wait_task(device.tasks, WaitTask(task.task_id), device.job())
+    assert result.ok and result.output == f"done\n[Task {task.task_id}: completed, exit code 0.]"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [(read_task, ReadTask), (wait_task, WaitTask), (stop_task, StopTask)]
+)
+async def test_another_chats_task_is_out_of_reach(tmp_path, tool, arguments):
+    async with open_device(tmp_path) as device:
+        task = await device.background("sleep 300")
+        result = await tool(device.tasks, arguments(task.task_id), device.job("other"))
+        assert not result.ok and "no task" in result.output
+        assert (await device.last_task()).state == "running"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"), [("echo \0", "null byte"), ("x" * 200_000, "Put it in a file")], ids=["nul", "long"]
+)
+async def test_a_command_that_cannot_start_is_a_failed_result(tmp_path, command, cause):
+    async with open_device(tmp_path) as device:
+        result = await device.shell(command)
+    assert not result.ok and cause in result.output
+
+
+async def test_a_disk_that_fills_spares_a_running_command_and_refuses_a_new_one(tmp_path):
+    async with open_device(tmp_path) as device:
+        task = await device.background("until [ -e go ]; do sleep 0.01; done; echo done")
+        with full_disk(room=10):
+            (tmp_path / "go").touch()
+            finished = await wait_task(device.tasks, WaitTask(task.task_id), device.job())
+            refused = await device.shell("touch ran")
+        assert (await device.tasks.find(task.task_id)).state == "completed"
+    assert finished.ok and finished.output.startswith("done\n") and "is full" in finished.output
+    assert not refused.ok and "is full" in refused.output
+    assert not (tmp_path / "ran").exists()
