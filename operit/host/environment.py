@@ -88,6 +88,8 @@ async def _login_environment() -> dict[str, str]:
 
 async def _ask(shell: list[str]) -> dict[str, str]:
     """The variables that `shell` ends up with, or none if it fails."""
+    if sys.platform == "win32":
+        return {}
     command = [*shell, "-c", shlex.join(["exec", sys.executable, "-I", "-S", "-c", _PRINT])]
     with suppress(OSError, ValueError), trio.move_on_after(LOGIN_SECONDS):
         process = await trio.lowlevel.open_process(
@@ -109,9 +111,8 @@ async def _ask(shell: list[str]) -> dict[str, str]:
                 if len(output) > MAX_LOGIN_BYTES:
                     break
         except trio.Cancelled:
-            if sys.platform != "win32":
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)  # with whatever the profile is stuck in
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)  # with whatever the profile is stuck in
             raise
         finally:
             process.kill()

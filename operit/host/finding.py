@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 import operit
-from operit.host.scanner import SCAN_SECONDS, Findings, Query
+from operit.host.scanner import SCAN_SECONDS, Findings, Place, Query
 from operit.host.toolkit import PAGE_CHARACTERS, Use, tool
 from operit.link.codec import decode, encode
 from operit.link.errors import OperitError
@@ -49,13 +49,13 @@ class SearchFiles(msgspec.Struct):
 
 @tool("list_files", "read", subject="path")
 async def list_files(arguments: ListFiles, use: Use) -> str:
-    query = Query(*place(use), MAX_PATHS, depth=arguments.depth, ignored=arguments.include_ignored)
+    query = Query(place(use), MAX_PATHS, depth=arguments.depth, ignored=arguments.include_ignored)
     return _report(await scan(query, use), use)
 
 
 @tool("glob_files", "read", subject="path")
 async def glob_files(arguments: GlobFiles, use: Use) -> str:
-    query = Query(*place(use), MAX_PATHS, glob=arguments.pattern, ignored=arguments.include_ignored)
+    query = Query(place(use), MAX_PATHS, glob=arguments.pattern, ignored=arguments.include_ignored)
     return _report(await scan(query, use), use)
 
 
@@ -63,7 +63,7 @@ async def glob_files(arguments: GlobFiles, use: Use) -> str:
 async def search_files(arguments: SearchFiles, use: Use) -> str:
     regex = ("(?i)" if arguments.ignore_case else "") + arguments.pattern
     query = Query(
-        *place(use),
+        place(use),
         MAX_MATCHES,
         glob=arguments.glob,
         regex=regex,
@@ -73,9 +73,8 @@ async def search_files(arguments: SearchFiles, use: Use) -> str:
     return _report(await scan(query, use), use)
 
 
-def place(use: Use) -> tuple[bytes, list[bytes]]:
-    """A query's root, and what is closed to it."""
-    return os.fsencode(use.path), [os.fsencode(path) for path in use.fence.closed]
+def place(use: Use) -> Place:
+    return Place(os.fsencode(use.path), os.fsencode(use.folder), list(map(os.fsencode, use.fence.closed)))
 
 
 async def scan(query: Query, use: Use) -> Findings:

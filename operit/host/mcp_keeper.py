@@ -8,7 +8,7 @@ import re
 import shlex
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TextIO
+from typing import IO, TYPE_CHECKING, Literal, TextIO, cast
 
 import msgspec
 import trio
@@ -119,7 +119,7 @@ class Keeper:
     async def _attempt(self) -> str:
         """Run the server until it fails, and say why it did."""
         try:
-            errors = await self._world.run_blocking(lambda: tempfile.TemporaryFile("a+"))  # noqa: SIM115
+            errors = await self._world.run_blocking(_error_log)
         except OSError as error:
             return _cause(error)
         with errors:
@@ -183,6 +183,11 @@ def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return (str(error) or type(error).__name__)[:SHOWN_ERROR_BYTES]
+
+
+def _error_log() -> TextIO:
+    log: IO[str] = tempfile.TemporaryFile("a+")  # noqa: SIM115 (the caller closes it)
+    return cast(TextIO, log)  # on Windows it is a wrapper that passes for one
 
 
 def _last_words(errors: TextIO) -> str:

@@ -9,27 +9,33 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import msgspec
 from pathspec import GitIgnoreSpec
 
+from operit.host.gitignore import Ignores
 from operit.host.paths import Fence, open_regular, repository_around
 from operit.link.errors import OperitError
 
 SCAN_SECONDS = 30
 MAX_SEARCHED_BYTES = 32 * 2**20
-MAX_IGNORE_BYTES = 2**20
 MAX_GLOBS = 256
 SHOWN_CHARACTERS = 300  # of a matching line
 MAX_SKIPPED = 20
 
 
-class Query(msgspec.Struct, frozen=True):
-    root: bytes  # as bytes, since a file's name need not be Unicode
+class Place(msgspec.Struct, frozen=True):
+    """Paths travel as bytes, since a file's name need not be Unicode."""
+
+    root: bytes
+    workspace: bytes
     closed: list[bytes]
+
+
+class Query(msgspec.Struct, frozen=True):
+    place: Place
     limit: int
     depth: int | None = None  # with a depth, folders are reported too
     glob: str | None = None
@@ -51,15 +57,11 @@ class Findings(msgspec.Struct):
     error: str = ""
 
 
-# Each `.gitignore` that applies, outermost first, with the length of its folder's path.
-Ignores = tuple[tuple[int, GitIgnoreSpec], ...]
-
-
 class Scan:
     def __init__(self, query: Query) -> None:
         self._query = query
-        self._root = Path(os.fsdecode(query.root))
-        self._fence = Fence(map(os.fsdecode, query.closed))
+        self._root = Path(os.fsdecode(query.place.root))
+        self._fence = Fence(map(os.fsdecode, query.place.closed))
         self._glob = GitIgnoreSpec.from_lines(_globs(query.glob)) if query.glob else None
         self._regex = re.compile(query.regex) if query.regex is not None else None
         self._skipped: list[bytes] = []
@@ -79,7 +81,7 @@ class Scan:
                 yield Hit(os.fsencode(relative))
 
     def _walk(self, folder: Path, prefix: str, ignores: Ignores) -> Iterator[str]:
-        ignores += self._ignores_in(folder)
+        ignores = Ignores() if self._query.ignored else ignores.entering(folder)
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
@@ -89,7 +91,7 @@ class Scan:
             path, relative = Path(entry.path), prefix + entry.name
             # Links are never followed: where they lead was not what the permissions judged.
             is_folder = entry.is_dir(follow_symlinks=False) and os.path.realpath(path) == entry.path
-            if entry.name == ".git" or _is_ignored(ignores, path, is_folder) or self._fence.bars(path):
+            if entry.name == ".git" or ignores.cover(path, is_folder) or self._fence.bars(path):
                 continue
             if is_folder:
                 depth = self._query.depth
@@ -103,22 +105,18 @@ class Scan:
                 self._skip(relative, "a link or special file")
 
     def _outer_ignores(self) -> Ignores:
-        top = repository_around(self._root) or self._root
-        ignores = self._ignores_in(top, ".git/info/exclude")
-        for folder in reversed(self._root.parents):
+        workspace = Path(os.fsdecode(self._query.place.workspace))
+        top = repository_around(self._root) or workspace
+        if not self._root.is_relative_to(top):
+            return Ignores()
+        ignores = Ignores().entering(top, ".git/info/exclude")
+        for folder in reversed((self._root, *self._root.parents)):
             if folder.is_relative_to(top):
-                ignores += self._ignores_in(folder)
-        # Whoever names an ignored folder, such as `dist`, means what is in it.
-        return () if self._root != top and _is_ignored(ignores, self._root, True) else ignores
-
-    def _ignores_in(self, folder: Path, name: str = ".gitignore") -> Ignores:
-        with suppress(OSError, OperitError):
-            if not self._query.ignored and not (folder / name).is_symlink():
-                with open_regular(folder / name) as file:
-                    lines = file.read(MAX_IGNORE_BYTES).decode("utf-8-sig", "replace").splitlines()
-                spec = GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
-                return ((len(folder.as_posix().rstrip("/")) + 1, spec),)
-        return ()
+                # Whoever names an ignored folder, such as `dist`, means what is in it.
+                if folder != top and ignores.cover(folder, is_folder=True):
+                    return Ignores()
+                ignores = ignores if folder == self._root else ignores.entering(folder)
+        return ignores
 
     def _search(self, relative: str, regex: re.Pattern[str]) -> Iterator[Hit]:
         try:
@@ -141,23 +139,6 @@ class Scan:
     def _skip(self, relative: str, reason: str) -> None:
         if len(self._skipped) < MAX_SKIPPED:
             self._skipped.append(os.fsencode(f"{relative or self._root.name} ({reason})"))
-
-
-def _is_ignored(ignores: Ignores, path: Path, is_folder: bool) -> bool:
-    text = path.as_posix() + ("/" if is_folder else "")
-    for start, spec in reversed(ignores):
-        if (verdict := spec.check_file(text[start:]).include) is not None:
-            return verdict
-    return False
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a malformed line, where pathspec would refuse the whole file."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
 
 
 def _globs(pattern: str) -> list[str]:

@@ -48,7 +48,7 @@ async def share_file(arguments: ShareFile, use: Use) -> str:
         require_regular(use.path, status)
         await use.shared.put(name, [("", use.path)])
         return f"Shared as {name!r} ({status.st_size:,} bytes)."
-    findings = await scan(Query(*place(use), MAX_SHARED_FILES, links=False), use)
+    findings = await scan(Query(place(use), MAX_SHARED_FILES, links=False), use)
     if findings.more:
         raise OperitError("TOO_LARGE", f"{use.path} has over {MAX_SHARED_FILES:,} files. Share an archive.")
     if not findings.hits:

@@ -115,8 +115,8 @@ class _PageText(HTMLParser):
         self._link: str | None = None
 
     def read(self, html: str) -> str:
-        self.feed(html)
-        self.close()
+        # Older Pythons fail on an unknown "<![", and `close` can take them quadratic time.
+        self.feed(html.replace("<![", "<!") + "\n")
         lines = (line.rstrip() for line in "".join(self._pieces).split("\n"))
         return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
 

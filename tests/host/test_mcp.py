@@ -1,0 +1,140 @@
+import json
+import re
+import subprocess
+import sys
+
+import psutil
+import pytest
+import trio
+
+from operit.api.host import McpServer
+from operit.host import mcp_keeper
+from operit.host.mcp_config import filled_in, servers_in
+from operit.link.errors import OperitError
+from tests.support import mcp_server
+from tests.support.device import device as device
+from tests.support.device import open_device
+from tests.support.loopback_http import serving
+
+SERVER = McpServer("test", (sys.executable, mcp_server.__file__), env={"GIVEN": "${ABSENT:-yes}"})
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    monkeypatch.setattr(mcp_keeper, "PATIENCE_SECONDS", 120)  # however busy the machine is
+
+
+async def names(device):
+    return [spec.name for spec in await device.host.tools() if spec.name.startswith("mcp__")]
+
+
+async def test_tools_are_listed_and_called(device, monkeypatch):
+    monkeypatch.setenv("OPERIT_SECRET", "s")
+    await device.host.mcp.add([SERVER])
+    listed = await names(device)
+    assert len(listed) == 9 and all(re.fullmatch(r"mcp__test__\w+", name) for name in listed)
+    assert await device.ok("mcp__test__echo", text="切换") == "切换"
+    assert await device.ok(listed[-1], text="dotted") == "dotted"
+    assert await device.ok("mcp__test__variable", text="GIVEN") == "yes"
+    assert await device.ok("mcp__test__variable", text="OPERIT_SECRET") == "None"
+    assert await device.fails("mcp__test__refuse") == "not today"
+    assert "left out" in await device.ok("mcp__test__echo", text="x" * 100_000)
+    assert [image.data for image in (await device.run("mcp__test__picture")).images] == [mcp_server.PNG]
+    for broken in ("", '{"text": '):
+        assert "not run" in (await device.raw("mcp__test__echo", broken)).output
+
+
+async def test_new_tools_are_noticed(device):
+    await device.host.mcp.add([SERVER])
+    await device.ok("mcp__test__grow")
+    with trio.fail_after(60):
+        while "mcp__test__grown" not in await names(device):
+            await device.ok("mcp__test__pid")
+
+
+async def test_a_call_asks(device):
+    await device.host.mcp.add([SERVER])
+    await device.host.permissions.set_mode("ask")
+    async with device.asking("mcp__test__echo", text="hi") as (question, results):
+        assert 'mcp__test__echo {"text":"hi"}' in question.summary
+        await device.answer(question)
+    assert results[0].output == "hi"
+
+
+async def test_a_crash_or_a_hang_fails_one_call(device, monkeypatch):
+    await device.host.mcp.add([SERVER])
+    assert "outcome is unknown" in await device.fails("mcp__test__crash")
+    assert "out of cheese" in (await device.host.mcp.statuses())[0].error
+    pid = int(await device.ok("mcp__test__pid"))
+    with monkeypatch.context() as patch:
+        patch.setattr(mcp_keeper, "CALL_SECONDS", 0.1)
+        assert "no answer" in await device.fails("mcp__test__hang")
+    assert not psutil.pid_exists(pid)
+    assert await device.ok("mcp__test__echo", text="back") == "back"
+
+
+async def test_a_server_that_never_starts_is_waited_for_once(device, monkeypatch):
+    monkeypatch.setattr(mcp_keeper, "PATIENCE_SECONDS", 0.1)
+    (status,) = await device.host.mcp.add([McpServer("mute", (sys.executable, "-c", "open(0).read()"))])
+    assert status.state == "starting"
+    monkeypatch.setattr(mcp_keeper, "PATIENCE_SECONDS", 3600)
+    with trio.fail_after(60):
+        assert await names(device) == []
+
+
+async def test_a_missing_program_is_reported(device):
+    (status,) = await device.host.mcp.add([McpServer("gone", (str(device.folder / "no-such-program"),))])
+    assert status.state == "failed" and status.error and await names(device) == []
+
+
+async def test_servers_are_kept_and_end_with_the_host(tmp_path):
+    async with open_device(tmp_path) as device:
+        await device.host.mcp.add([SERVER])
+        pid = int(await device.ok("mcp__test__pid"))
+    assert not psutil.pid_exists(pid)
+    async with open_device(tmp_path) as device:
+        assert await device.ok("mcp__test__echo", text="again") == "again"
+        await device.host.mcp.remove("test")
+        assert await names(device) == []
+
+
+async def test_over_http(device):
+    with serving(mcp_server.Handler) as url:
+        keyed = McpServer("web", url=url, headers={"X-Key": "opensesame"})
+        statuses = await device.host.mcp.add([keyed, McpServer("keyless", url=url)])
+        assert {each.name: each.state for each in statuses} == {"web": "ready", "keyless": "failed"}
+        assert await device.ok("mcp__web__echo", text="hi") == "hi"
+    assert "MCP server web" in await device.fails("mcp__web__echo", text="hi")
+
+
+def test_the_library_is_not_imported_with_the_host():
+    check = "import sys, operit.host.device, operit.services.mcp; print({'mcp', 'httpx2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_import_reads_the_usual_file():
+    entries = {
+        "My Files": {"command": "npx", "args": ["-y", "files", 8], "env": {"DEBUG": True}, "autoApprove": []},
+        "old": {"type": "sse", "url": "https://example.invalid/sse", "headers": {"Key": "${KEY}"}},
+        "off": {"command": "x", "disabled": True},
+    }
+    files, old = servers_in("\ufeff" + json.dumps({"mcpServers": entries}, indent=1).replace("\n", "\r\n"))
+    assert files == McpServer("My-Files", ("npx", "-y", "files", "8"), {"DEBUG": "true"})
+    assert old.sse and filled_in(old, {"KEY": "k"}).headers == {"Key": "k"}
+    with pytest.raises(OperitError, match="KEY"):
+        filled_in(old, {})
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("{", "file can't be read"),
+        ("{}", "mcpServers"),
+        ('{"mcpServers": {"a": {"command": "x"}, "b": {"args": "x"}}}', "'b'"),
+        ('{"mcpServers": {"a": {"command": "x"}, "b": {}}}', "b either a command or a URL"),
+    ],
+)
+async def test_a_bad_file_imports_nothing(device, text, cause):
+    with pytest.raises(OperitError, match=cause):
+        await device.host.mcp.add(servers_in(text))
+    assert await device.host.mcp.statuses() == []

@@ -1,0 +1,101 @@
+import pytest
+
+from operit.host import environment
+from operit.link.errors import OperitError
+from tests.support.device import device as device
+from tests.support.device import git, open_device, plant, posix_only
+
+
+def clone(folder, remote="git@example.invalid:team/api.git"):
+    (folder / "src").mkdir(parents=True)
+    git(folder, "init", "-b", "main")
+    git(folder, "remote", "add", "origin", remote)
+    return folder
+
+
+async def test_a_project_is_the_chats_folder_where_it_exists(device):
+    plant(
+        device.folder,
+        {"api/where": "in api", "api/AGENTS.md": "\ufeffBe brief.\r\n", "work/where": "default"},
+    )
+    await device.host.projects.add("API", str(device.folder / "api"))
+    place = await device.host.workplace("api")
+    assert (place.has_project, place.instructions) == (True, "Be brief.\n")
+    assert "in api" in (await device.raw("read_file", '{"path": "where"}', project="api")).output
+    (device.folder / "api").rename(device.folder / "moved")
+    for name in ("api", "unknown"):
+        place = await device.host.workplace(name)
+        assert (place.has_project, place.folder) == (False, str(device.workspace))
+    assert (await device.host.workplace(None)).has_project
+
+
+async def test_bad_folders_and_names_are_refused(device):
+    for name, folder in [("a", "relative"), ("a", device.runtime), ("", device.workspace)]:
+        with pytest.raises(OperitError):
+            await device.host.projects.add(name, str(folder))
+    assert not device.host.projects.all()
+
+
+async def test_clones_get_the_same_name_and_keep_it(device):
+    register = device.host.projects.register
+    first = clone(device.folder / "my checkout")
+    assert await register(str(first / "src")) == await register(str(first)) == "api"
+    assert await register(str(clone(device.folder / "second", "https://example.invalid/api/"))) == "api-2"
+    (plain := device.folder / "My notes").mkdir()
+    assert await register(str(plain)) == "My-notes"
+    assert (await device.host.workplace("api")).folder == str(first)
+
+
+async def test_dotfiles_in_git_do_not_swallow_every_folder(device):
+    assert await device.host.projects.register(str(clone(device.folder / "home") / "src")) == "src"
+
+
+async def test_checkout(device):
+    repo = clone(device.folder / "api")
+    await device.host.projects.add("api", str(repo))
+    assert await device.host.checkout("api") == "main at no commit, clean"
+    git(repo, "commit", "--allow-empty", "-m", "first")
+    plant(repo, {"new": ""})
+    commit = git(repo, "rev-parse", "HEAD")[:12]
+    assert await device.host.checkout("api") == f"main at {commit}, 1 uncommitted change"
+    assert await device.host.checkout(None) == await device.host.checkout("unknown") == ""
+
+
+@posix_only
+async def test_instructions_never_come_from_outside_the_workspace(device):
+    plant(device.folder, {"private": "needle"})
+    (device.workspace / "AGENTS.md").symlink_to(device.folder / "private")
+    assert "needle" not in (await device.host.workplace(None)).instructions
+
+
+@posix_only
+async def test_commands_get_the_login_environment_without_secrets(tmp_path, monkeypatch):
+    plant(tmp_path, {"home/.profile": "echo hello; echo x >> ~/ran; export TOOLS=yes MY_KEY=k OPERIT_B=b"})
+    monkeypatch.setenv("OPERIT_A", "a")
+    async with open_device(tmp_path) as device:
+        await device.host.environment.hide("MY_KEY")
+    async with open_device(tmp_path) as device:
+        assert not (tmp_path / "home/ran").exists()
+        for _ in range(2):
+            assert "<yes>" in await device.ok("run_shell", command='echo "<$TOOLS$MY_KEY$OPERIT_A$OPERIT_B>"')
+    assert (tmp_path / "home/ran").read_text() == "x\n"
+
+
+@posix_only
+async def test_a_profile_that_hangs_is_given_up_on(device, monkeypatch):
+    plant(device.folder, {"home/.profile": "sleep 600"})
+    monkeypatch.setattr(environment, "LOGIN_SECONDS", 0.1)
+    monkeypatch.setenv("INHERITED", "yes")
+    assert (await device.host.environment.variables())["INHERITED"] == "yes"
+
+
+async def test_a_clients_variables_apply_to_its_chat_alone(device):
+    shared = device.host.environment
+    shared.set_for_chat("mine", {"VIRTUAL_ENV": "/mine"})
+    assert (await shared.variables("mine"))["VIRTUAL_ENV"] == "/mine"
+    assert (await shared.variables("other")).get("VIRTUAL_ENV") != "/mine"
+    with pytest.raises(OperitError, match="LD_PRELOAD"):
+        shared.set_for_chat("mine", {"LD_PRELOAD": "x"})
+    for number in range(environment.MAX_CHATS):
+        shared.set_for_chat(str(number), {})
+    assert (await shared.variables("mine")).get("VIRTUAL_ENV") != "/mine"

@@ -1,0 +1,151 @@
+"""A real DeviceHost in a temporary folder, and a stand-in for the Space's synced files."""
+
+import hashlib
+import json
+import os
+import subprocess
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from operit.api.messages import ToolCall
+from operit.host.approvals import Answer
+from operit.host.device import DeviceHost
+from operit.host.sharing import SharedFile
+from operit.host.tools import Job
+from operit.journal.journals import Journals
+from operit.link.errors import ungrouped
+from operit.link.world import World
+from operit.store.local import open_control_store
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, modes or a POSIX shell")
+
+
+class Shelf:
+    def __init__(self, folder):
+        self.folder = folder
+        self.names = {}
+        folder.mkdir(exist_ok=True)
+
+    def file(self, relative, data, executable=False):
+        digest = hashlib.sha256(data).hexdigest()
+        (self.folder / digest).write_bytes(data)
+        return SharedFile(relative, len(data), digest, executable)
+
+    async def put(self, name, files):
+        self.names[name] = [
+            self.file(relative, path.read_bytes(), os.access(path, os.X_OK)) for relative, path in files
+        ]
+
+    async def find(self, name):
+        return self.names.get(name, [])
+
+    async def open(self, digest):
+        return self.folder / digest
+
+
+class Device:
+    def __init__(self, folder, control, name, workspace):
+        self.folder, self.name = folder, name
+        self.workspace = workspace or folder / "work"
+        self.runtime = folder / "runtime"
+        self.workspace.mkdir(exist_ok=True)
+        self.journals = Journals(self.runtime / "journals", World())
+        self.shelf = Shelf(folder / "shelf")
+        self.notes = []
+        self._question_in, self.questions = trio.open_memory_channel(100)
+        self.host = DeviceHost(
+            control,
+            self.journals,
+            World(),
+            node_id=name,
+            device_name=lambda: name,
+            workspace=self.workspace,
+            runtime=self.runtime,
+            shared=self.shelf,
+        )
+
+    async def _tell(self, note):
+        self.notes.append(note)
+        if note.event == "approval_request":
+            self._question_in.send_nowait(note)
+
+    async def raw(self, tool, text, project=None):
+        job = Job("chat1", "turn1", project, "origin-id", "laptop", "hop-id", self._tell)
+        return await self.host.run(ToolCall("call1", tool, text), job)
+
+    async def run(self, tool, /, **arguments):
+        return await self.raw(tool, json.dumps(arguments))
+
+    async def ok(self, tool, /, **arguments):
+        result = await self.run(tool, **arguments)
+        assert result.ok, result.output
+        return result.output
+
+    async def fails(self, tool, /, **arguments):
+        result = await self.run(tool, **arguments)
+        assert not result.ok and "bug in Operit" not in result.output, result.output
+        return result.output
+
+    @asynccontextmanager
+    async def asking(self, tool, /, **arguments):
+        """Yields the question, and a list that holds the result once the block has ended."""
+        results = []
+
+        async def run():
+            results.append(await self.run(tool, **arguments))
+            assert question_came.is_set(), f"it didn't ask: {results}"
+
+        question_came = trio.Event()
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(run)
+                question = await self.questions.receive()
+                question_came.set()
+                yield question, results
+
+    async def answer(self, question, allow=True, always=False):
+        answer = Answer(allow, always, self.name, self.name)
+        await self.host.approvals.answer(question.id, answer, from_admin=False)
+
+    async def audit(self):
+        return [(event.type, event.payload) for event in await self.journals.audit.query()]
+
+
+@asynccontextmanager
+async def open_device(folder, mode="allow", name="server", workspace=None):
+    (folder / "runtime").mkdir(parents=True, exist_ok=True)
+    (folder / "home").mkdir(exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch, ungrouped():
+        for variable in ("HOME", "USERPROFILE"):
+            patch.setenv(variable, str(folder / "home"))
+        patch.setenv("SHELL", "/bin/sh")
+        async with (
+            open_control_store(folder / "runtime/control.db", World()) as control,
+            trio.open_nursery() as nursery,
+        ):
+            device = Device(folder, control, name, workspace)
+            await nursery.start(device.host.serve)
+            if mode:
+                await device.host.permissions.set_mode(mode)
+            yield device
+            nursery.cancel_scope.cancel()
+
+
+@pytest.fixture
+async def device(tmp_path):
+    async with open_device(tmp_path) as device:
+        yield device
+
+
+def plant(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    command = ["git", "-C", folder, *identity, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout

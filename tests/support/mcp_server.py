@@ -1,0 +1,77 @@
+"""A small MCP server that can misbehave. It speaks over stdio, or over HTTP through `Handler`."""
+
+import base64
+import json
+import os
+import sys
+from http.server import BaseHTTPRequestHandler
+
+PNG = b"\x89PNG\r\n\x1a\n-"
+TOOLS = ["echo", "variable", "pid", "picture", "refuse", "crash", "hang", "grow", "dotted.name"]
+
+
+def text(value, **more):
+    return {"content": [{"type": "text", "text": str(value)}], **more}
+
+
+def call(name, arguments):
+    match name:
+        case "echo" | "dotted.name" | "grown":
+            return text(arguments["text"])
+        case "variable":
+            return text(os.environ.get(arguments["text"]))
+        case "pid":
+            return text(os.getpid())
+        case "picture":
+            images = [base64.b64encode(data).decode() for data in (PNG, b"<svg/>")]
+            return {"content": [{"type": "image", "data": data, "mimeType": "image/png"} for data in images]}
+        case "refuse":
+            return text("not today", isError=True)
+        case "grow":
+            TOOLS.append("grown")
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}), flush=True)
+            return text("grew")
+        case "crash":
+            sys.exit("out of cheese")
+        case "hang":
+            sys.stdin.read()
+            sys.exit()
+
+
+def reply(request):
+    match request["method"]:
+        case "initialize":
+            about = {"name": "test", "version": "1"}
+            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
+        case "tools/list":
+            schema = {"type": "object", "properties": {"text": {"type": "string"}}}
+            start = int(request.get("params", {}).get("cursor", 0))
+            result = {"tools": [{"name": name, "inputSchema": schema} for name in TOOLS[start : start + 5]]}
+            if start + 5 < len(TOOLS):
+                result["nextCursor"] = str(start + 5)
+        case "tools/call":
+            result = call(request["params"]["name"], request["params"].get("arguments"))
+        case _:
+            return json.dumps(
+                {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "no"}}
+            )
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = reply(request).encode() if "id" in request else b""
+        self.send_response(401 if self.headers["X-Key"] != "opensesame" else 200 if body else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        if "id" in (request := json.loads(line)):
+            print(reply(request), flush=True)
