@@ -1,0 +1,88 @@
+"""Starting a node in the background, when asked or when a command needs one."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import msgspec
+import trio
+
+import operit
+from operit.access.home import Identity
+from operit.cli.output import Output
+from operit.client.connection import connect
+from operit.host.daemon import first_line_of_detached
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+from operit.link.messages import Failed
+
+START_SECONDS = 30
+_RETRY_SECONDS = 0.1
+# Never the user's folder: Python would import from it, and the node would keep it in use.
+NODE_FOLDER = Path(operit.__file__).parents[1]
+
+
+class _FirstLine(msgspec.Struct):
+    listen: str = ""
+    error: Failed | None = None
+
+
+def run_command(identity: Identity, *flags: str) -> list[str]:
+    place = ["--home", str(identity.home), "--identity", identity.name]
+    return [sys.executable, "-m", "operit", "run", "--json", *place, *flags]
+
+
+def listening_address(first_line: bytes) -> str:
+    """From what `run_command` printed. Raises the node's error, if that is what it was."""
+    try:
+        said = msgspec.json.decode(first_line, type=_FirstLine)
+    except msgspec.DecodeError:
+        raise OperitError("START_FAILED", "The node ended as it started. `operit run` shows why.") from None
+    if said.error:
+        raise OperitError(said.error.code, said.error.message)
+    return said.listen
+
+
+async def start_node(identity: Identity, flags: Sequence[str] = ()) -> str | None:
+    """Returns, once a node answers, where it listens; or None if another command started it first."""
+    with trio.move_on_after(START_SECONDS):
+        command = run_command(identity, "--background", *flags)
+        try:
+            return listening_address(await first_line_of_detached(command, NODE_FOLDER))
+        except OperitError as error:
+            if error.code != "ALREADY_RUNNING":
+                raise
+        while not await is_running(identity):  # noqa: ASYNC110 (another process: no event to wait on)
+            await trio.sleep(_RETRY_SECONDS)
+        return None
+    raise OperitError("START_FAILED", f"The node wasn't ready within {START_SECONDS} s. See `operit logs`.")
+
+
+async def is_running(identity: Identity) -> bool:
+    try:
+        async with connect(identity):
+            return True
+    except OperitError as error:
+        if error.code != "NODE_NOT_RUNNING":
+            raise
+        return False
+
+
+@asynccontextmanager
+async def reach_node(identity: Identity, out: Output) -> AsyncIterator[Caller]:
+    async with AsyncExitStack() as stack:
+        try:
+            node = await stack.enter_async_context(connect(identity))
+        except OperitError as error:
+            if error.code != "NODE_NOT_RUNNING" or os.environ.get("OPERIT_NO_AUTOSTART", "") not in ("", "0"):
+                raise
+            which = "identity" if identity.runtime.exists() else "the new identity"
+            if address := await start_node(identity):
+                out.aside.say(
+                    f"Started the node of {which} {identity.name!r} in the background, listening on {address}. "
+                    f"`{out.program} stop` ends it."
+                )
+            node = await stack.enter_async_context(connect(identity))
+        yield node

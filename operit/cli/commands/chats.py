@@ -1,0 +1,234 @@
+"""Chats and their history."""
+
+import click
+import msgspec
+
+from operit.api.chats import (
+    ChatSummary,
+    DeleteChat,
+    DescribeChat,
+    ForkChat,
+    ListChats,
+    MoveChat,
+    NewChat,
+    ReadChat,
+    RenameChat,
+    SearchChats,
+    SetChatModel,
+    StoredMessage,
+)
+from operit.cli.commands import exchange, turns
+from operit.cli.framework import Group, connected
+from operit.cli.inputs import given_text
+from operit.cli.names import device_names
+from operit.cli.output import Output, bold, dim
+from operit.cli.text import count, iso_time, local_time, one_line, short
+from operit.cli.transcript import Transcript, parsed_arguments
+from operit.client.connection import gather
+from operit.link.caller import Caller
+
+LISTED_CHATS = 30
+
+_limit_option = click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"How many (default: {LISTED_CHATS}; all with --json).",
+)
+
+
+@click.group(cls=Group)
+def chat() -> None:
+    """Talk to the agent, and manage chats.
+
+    CHAT is an id, the start of one, a title, or "last". TEXT "-" reads standard input.
+    """
+
+
+@chat.command("new")
+@click.option("--title", default="", metavar="TITLE", help="By default, it comes from the first message.")
+@click.option("--agent", metavar="AGENT", help="Use this agent.")
+@click.option(
+    "--project", metavar="PROJECT", help="Work in this project's folder, on each device that has it."
+)
+@connected
+async def new(node: Caller, out: Output, title: str, agent: str | None, project: str | None) -> None:
+    """Start a chat."""
+    created = await node.call(NewChat(title, agent, project))
+    out.done(f"Started chat {short(created.chat_id)}.", _summary(created))
+    out.hint("Say something", f'chat send {short(created.chat_id)} "TEXT"')
+
+
+for _command in (turns.send, turns.attach, turns.resume, turns.cancel):
+    chat.add_command(_command)
+
+
+@chat.command("list")
+@_limit_option
+@connected
+async def list_chats(node: Caller, out: Output, limit: int | None) -> None:
+    """List chats, the latest first."""
+    chats, names = await _listed(node, out, ListChats(), limit), await device_names(node, out)
+    out.table(
+        ["CHAT", "CHANGED", "DEVICE", "TITLE"],
+        [[short(it.chat_id), local_time(it.updated_at), names(it.node_id), _title(it.title)] for it in chats],
+        "There are no chats yet.",
+    )
+    if not chats:
+        out.hint("Start one", 'ask "TEXT"')
+
+
+@chat.command("search")
+@click.argument("text")
+@_limit_option
+@connected
+async def search(node: Caller, out: Output, text: str, limit: int | None) -> None:
+    """Find the chats that hold some text."""
+    chats = await _listed(node, out, SearchChats(given_text(text)), limit)
+    out.table(
+        ["CHAT", "TITLE", "MATCH"],
+        [[short(it.chat_id), _title(it.title), dim(one_line(it.excerpt))] for it in chats],
+        "No chat holds that text.",
+    )
+
+
+async def _listed(
+    node: Caller, out: Output, request: ListChats | SearchChats, limit: int | None
+) -> list[ChatSummary]:
+    if out.json or limit:
+        chats = await gather(node, request, limit)
+    elif len(chats := await gather(node, request, LISTED_CHATS + 1)) > LISTED_CHATS:
+        out.aside.line(dim(f"These are the first {LISTED_CHATS}. --limit N shows more."))
+        chats.pop()
+    out.data([_summary(chat) for chat in chats])
+    return chats
+
+
+@chat.command("show")
+@click.argument("reference", metavar="CHAT")
+@click.option("--branch", metavar="ID", help="Show this branch in place of the main line.")
+@click.option("--full", is_flag=True, help="Show reasoning, and tools' arguments and results in full.")
+@connected
+async def show(node: Caller, out: Output, reference: str, branch: str | None, full: bool) -> None:
+    """Show a chat's messages."""
+    details, names = await node.call(DescribeChat(reference)), await device_names(node, out)
+    request, chat_id = ReadChat(details.chat_id, branch), short(details.chat_id)
+    if out.json:
+        messages = [_message(stored) for stored in await gather(node, request)]
+        out.data({**msgspec.structs.asdict(details), "messages": messages})
+        return
+    facts = {"on": details.binding and names(details.binding.node_id), "branch": branch}
+    facts |= {"project": details.project, "agent": details.agent, "model": details.model}
+    about = "".join(f" · {name} {value}" for name, value in facts.items() if value)
+    out.line(bold(_title(details.title)), dim(f" · {chat_id}{about}"))
+    transcript = Transcript(out, names, full=full)
+    async with node.watch(request) as pages:
+        async for page in pages:
+            for stored in page:
+                if stored.message.role == "user":
+                    out.line()
+                transcript.message(stored)
+    if details.branches and not branch:
+        out.line()
+        out.say("This chat also went on elsewhere, while devices were apart. That work is kept in branches:")
+        out.table(
+            ["BRANCH", "DEVICE", "LENGTH", "TEXT"],
+            [
+                [short(it.id), names(it.node_id), count(it.messages, "message"), it.excerpt]
+                for it in details.branches
+            ],
+        )
+        out.hint("Read one", f"chat show {chat_id} --branch {short(details.branches[0].id)}")
+    if branch:
+        out.hint("Go on from here", f"chat fork {chat_id} --branch {branch}")
+    elif details.status == "unfinished":
+        out.hint("Its turn hasn't finished", f"chat attach {chat_id}")
+    elif details.status in ("interrupted", "failed"):
+        out.hint(
+            f"Its turn {'failed' if details.status == 'failed' else 'was interrupted'}",
+            f"chat resume {chat_id}",
+        )
+
+
+@chat.command("move")
+@click.argument("reference", metavar="CHAT")
+@click.argument("device", metavar="NODE")
+@connected
+async def move(node: Caller, out: Output, reference: str, device: str) -> None:
+    """Have a chat's next turn run on another device."""
+    bound, names = await node.call(MoveChat(reference, device)), await device_names(node, out)
+    out.done(f"The chat's next turn runs on {names(bound.node_id)}.", bound)
+
+
+@chat.command("model")
+@click.argument("reference", metavar="CHAT")
+@click.argument("name", metavar="[MODEL]", required=False)
+@connected
+async def set_model(node: Caller, out: Output, reference: str, name: str | None) -> None:
+    """Change a chat's model. Without MODEL, go back to the default."""
+    await node.call(SetChatModel(reference, name))
+    out.done(f"The chat now uses {name or 'its default model'}.")
+
+
+@chat.command("rename")
+@click.argument("reference", metavar="CHAT")
+@click.argument("title")
+@connected
+async def rename(node: Caller, out: Output, reference: str, title: str) -> None:
+    """Change a chat's title."""
+    renamed = await node.call(RenameChat(reference, title))
+    out.done(f"Chat {short(renamed.chat_id)} is now {renamed.title!r}.", _summary(renamed))
+
+
+@chat.command("fork")
+@click.argument("reference", metavar="CHAT")
+@click.option("--branch", metavar="ID", help="Copy this branch in place of the main line.")
+@connected
+async def fork(node: Caller, out: Output, reference: str, branch: str | None) -> None:
+    """Copy a chat, or one of its branches, into a new chat."""
+    forked = await node.call(ForkChat(reference, branch))
+    out.done(f"Copied it into chat {short(forked.chat_id)}.", _summary(forked))
+    out.hint("Go on", f'chat send {short(forked.chat_id)} "TEXT"')
+
+
+@chat.command("delete")
+@click.argument("reference", metavar="CHAT")
+@click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
+@connected
+async def delete(node: Caller, out: Output, reference: str, yes: bool) -> None:
+    """Delete a chat from every device, for good."""
+    details = await node.call(DescribeChat(reference))
+    if not yes:
+        out.confirm(f"Delete {_title(details.title)!r} from every device, for good?")
+    deleted = await node.call(DeleteChat(details.chat_id))
+    out.done(f"Deleted {_title(details.title)!r}.", _summary(deleted))
+
+
+chat.add_command(exchange.export)
+chat.add_command(exchange.import_chats)
+
+
+def _title(title: str) -> str:
+    return one_line(title) or "(untitled)"
+
+
+def _summary(summary: ChatSummary) -> dict[str, object]:
+    return {**msgspec.structs.asdict(summary), "updated_at": iso_time(summary.updated_at)}
+
+
+def _message(stored: StoredMessage) -> dict[str, object]:
+    message = stored.message
+    fields: dict[str, object] = {"id": stored.id, "role": message.role, "text": message.text}
+    fields |= {"node_id": stored.node_id, "at": iso_time(stored.at)}
+    if message.reasoning:
+        fields["reasoning"] = message.reasoning
+    if message.usage:
+        fields["usage"] = message.usage
+    if message.calls:
+        fields["calls"] = [
+            {"call_id": call.id, "name": call.name, "arguments": parsed_arguments(call.arguments)}
+            for call in message.calls
+        ]
+    if message.role == "tool":
+        fields |= {"call_id": message.call_id, "name": message.tool, "ok": message.ok}
+    return fields

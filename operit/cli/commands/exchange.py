@@ -1,0 +1,91 @@
+"""`chat export` and `chat import`."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from operit.api.chats import ChatPart, DescribeChat, ImportChats, ListChats, ReadChat
+from operit.api.space import GetTopology
+from operit.cli.framework import Command, connected
+from operit.cli.inputs import PATH
+from operit.cli.names import Names
+from operit.cli.output import Output, json_line
+from operit.cli.text import count, short
+from operit.client.connection import gather
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+
+
+@click.command(cls=Command)
+@click.argument("chats", metavar="CHAT...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Export every chat.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["jsonl", "markdown"], case_sensitive=False),
+    default="jsonl",
+    help="jsonl (the default) imports without loss; markdown is for reading.",
+)
+@connected
+async def export(node: Caller, out: Output, chats: tuple[str, ...], everything: bool, form: str) -> None:
+    """Write chats to standard output, one line of JSON each."""
+    from operit.client.exporting import as_conversation, as_markdown
+
+    if everything == bool(chats):
+        raise click.UsageError("Name the chats, or give --all.")
+    names = Names(await node.call(GetTopology()))
+    for chat in chats or [summary.chat_id for summary in reversed(await gather(node, ListChats()))]:
+        details = await node.call(DescribeChat(chat))
+        messages = await gather(node, ReadChat(details.chat_id, everything=form == "jsonl"))
+        if form == "jsonl":
+            click.echo(json_line(as_conversation(details, messages)), nl=False)
+        else:
+            markdown = as_markdown(details, messages, names)
+            out.data({"chat_id": details.chat_id, "markdown": markdown})
+            out.line(markdown.replace("\r\n", "\n"))
+
+
+@click.command("import", cls=Command)
+@click.argument("paths", metavar="FILE...", type=PATH, nargs=-1, required=True)
+@connected
+async def import_chats(node: Caller, out: Output, paths: tuple[Path, ...]) -> None:
+    """Import exports, or conversations in OpenAI's format.
+
+    Each line is one {"title", "messages"} object. Importing twice adds nothing. FILE "-" is standard input.
+    """
+    from operit.client.importing import in_batches, read_chats
+
+    def chats() -> Iterator[ChatPart]:
+        for path in paths:
+            with ExitStack() as stack:
+                file = sys.stdin.buffer if path == Path("-") else stack.enter_context(path.open("rb"))
+                yield from read_chats(file, str(path))
+
+    for path in set(paths) - {Path("-")}:
+        path.stat()  # a mistyped name fails before anything is imported
+    added: Counter[str] = Counter()
+    with out.progress() as progress:
+        try:
+            for batch in in_batches(chats()):
+                for imported in await node.call(ImportChats(batch)):
+                    added[imported.chat_id] += imported.added
+                progress(f"Importing: {count(len(added), 'chat')}, {count(added.total(), 'new message')}")
+        except OperitError as error:
+            if not added:
+                raise
+            raise OperitError(
+                error.code,
+                f"{error} Imported before that: {count(len(added), 'chat')}. A second run won't repeat any.",
+            ) from error
+    known = sum(not messages for messages in added.values())
+    out.done(
+        f"Imported {count(len(added) - known, 'chat')}, with {count(added.total(), 'message')}."
+        + (f" Already here: {count(known, 'chat')}." if known else ""),
+        [{"chat_id": chat_id, "added": messages} for chat_id, messages in added.items()],
+    )
+    if added:
+        out.hint("Read", f"chat show {short(next(iter(added)))}" if len(added) == 1 else "chat list")

@@ -1,0 +1,206 @@
+"""Running the node, and asking how it is."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+import msgspec
+import trio
+
+from operit import __version__
+from operit.access.home import Identity
+from operit.api.node import GetStatus, StopNode
+from operit.cli.background import is_running, start_node
+from operit.cli.framework import Command, connected, standalone
+from operit.cli.inputs import FOLDER, absolute
+from operit.cli.output import Output, bold
+from operit.cli.text import count
+from operit.client.connection import connect
+from operit.host.daemon import cancel_on_stop_signal, wait_for_exit
+from operit.link.caller import Caller
+from operit.link.errors import LINK_LOST, OperitError, ungrouped
+from operit.node.options import Options, Ready
+
+F = TypeVar("F", bound=Callable[..., None])
+
+STOP_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+def node_options(command: F) -> F:
+    for option in (
+        click.option("--storage/--no-storage", default=None, help="Keep the Space's data here, or don't."),
+        click.option("--workspace", type=FOLDER, metavar="DIR", help="Where chats without a project work."),
+        click.option(
+            "--listen",
+            metavar="HOST:PORT",
+            envvar="OPERIT_LISTEN",
+            help="Where other devices connect (OPERIT_LISTEN). Port 0 picks a free one.",
+        ),
+        click.option("--name", metavar="NAME", help="What to call this device."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command(cls=Command)
+@node_options
+@click.option("--verbose", is_flag=True, help="Log in detail.")
+@click.option("--background", is_flag=True, hidden=True)
+@standalone
+async def run(
+    identity: Identity,
+    out: Output,
+    name: str | None,
+    listen: str | None,
+    workspace: Path | None,
+    storage: bool | None,
+    verbose: bool,
+    background: bool,
+) -> None:
+    """Run the node in the foreground.
+
+    It creates the identity on first use, and remembers the options for later runs.
+    """
+    from operit.cli.logs import start_logging
+
+    start_logging(identity, to_file=background, verbose=verbose)
+    options = Options(name, listen, workspace and absolute(workspace), storage)
+    try:
+        with ungrouped():
+            await _serve(identity, options, out)
+    except Exception as error:
+        if not isinstance(error, OperitError | BrokenPipeError):
+            log.exception("The node failed")
+        elif background:
+            log.error("%s", error)
+        raise
+
+
+async def _serve(identity: Identity, options: Options, out: Output) -> None:
+    async with trio.open_nursery() as outer:
+        await outer.start(cancel_on_stop_signal, outer.cancel_scope)
+        from operit.node.node import run_node  # slow, so signals are caught first
+
+        async with trio.open_nursery() as nursery:
+            ready = await nursery.start(run_node, identity, options)
+            assert isinstance(ready, Ready)
+            out.data({"event": "ready", **msgspec.structs.asdict(ready)})
+            out.line(bold(ready.name), f" is listening on {ready.listen}. Ctrl-C stops it.")
+        outer.cancel_scope.cancel()
+
+
+@click.command(cls=Command)
+@node_options
+@standalone
+async def start(
+    identity: Identity,
+    out: Output,
+    name: str | None,
+    listen: str | None,
+    workspace: Path | None,
+    storage: bool | None,
+) -> None:
+    """Start the node in the background."""
+    values = {"name": name, "listen": listen, "workspace": workspace and absolute(workspace)}
+    flags = [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+    flags += {True: ["--storage"], False: ["--no-storage"], None: []}[storage]
+    started = not await is_running(identity) and await start_node(identity, flags) is not None
+    async with connect(identity) as node:
+        state = await node.call(GetStatus())
+    # OPERIT_LISTEN is only a default, so it is no request to change a running node.
+    if not started and set(flags) - {f"--listen={os.environ.get('OPERIT_LISTEN')}"}:
+        raise OperitError(
+            "ALREADY_RUNNING", "The node is running, and options apply as it starts. Run `operit stop` first."
+        )
+    out.done(
+        f"{state.name} is {'now' if started else 'already'} running, and listening on {state.listen}.",
+        {
+            "started": started,
+            "node_id": state.node_id,
+            "name": state.name,
+            "listen": state.listen,
+            "pid": state.pid,
+        },
+    )
+
+
+@click.command(cls=Command)
+@standalone
+async def stop(identity: Identity, out: Output) -> None:
+    """Stop the node, and wait until it has gone."""
+    if not await is_running(identity):
+        out.done("The node isn't running.", {"stopped": False})
+        return
+    async with connect(identity) as node:
+        state = await node.call(GetStatus())
+        try:
+            await node.call(StopNode())
+        except OperitError as error:
+            if error.code != LINK_LOST:  # it may go faster than its answer
+                raise
+    with trio.move_on_after(STOP_SECONDS):
+        await wait_for_exit(state.pid)
+        out.done(f"Stopped {state.name}.", {"stopped": True})
+        return
+    raise OperitError(
+        "NODE_NOT_RESPONDING",
+        f"The node is still there after {STOP_SECONDS} s. End process {state.pid} yourself.",
+    )
+
+
+@click.command(cls=Command)
+@click.option(
+    "-n", "--lines", type=click.IntRange(0, 10**9), default=100, metavar="N", help="How many (100)."
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing new lines.")
+@standalone
+async def logs(identity: Identity, out: Output, lines: int, follow: bool) -> None:
+    """Show the log of a node that runs in the background."""
+    from operit.cli.logs import LogReader, log_path
+
+    def show(line: str) -> None:
+        if follow:
+            out.data({"line": line})
+        out.line(line)
+
+    if not log_path(identity).exists():
+        out.aside.say("There is no log yet. `operit start` keeps one; `operit run` logs to standard error.")
+    reader = LogReader(log_path(identity))
+    for line in (latest := reader.last(lines)):
+        show(line)
+    if not follow:
+        out.data([{"line": line} for line in latest])
+        return
+    async for line in reader.follow():
+        show(line)
+
+
+@click.command(cls=Command)
+@connected
+async def status(node: Caller, out: Output) -> None:
+    """Show this device, its Space, and what it is doing."""
+    state = await node.call(GetStatus())
+    out.data(state)
+    out.fields(
+        {
+            "Device": bold(state.name),
+            "Id": state.node_id,
+            "Identity": state.identity,
+            "Space": f"{state.space.name}, as {state.role}{'' if state.storage else ', storing nothing'}",
+            "Listening": state.listen,
+            "Workspace": state.workspace,
+            "Working on": f"{count(state.open.executions, 'turn')}, {count(state.open.forwarded, 'relayed stream')}",
+            "Version": f"{state.version}, process {state.pid}",
+        }
+    )
+    for warning in state.warnings:
+        out.labelled(bold("warning:", "yellow"), warning)
+    if state.version != __version__:
+        out.warn(
+            f"This command is version {__version__}. Restart the node: `operit stop`, then `operit start`."
+        )

@@ -1,0 +1,48 @@
+"""What people hand to a command: text, files of text, and folders."""
+
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from operit.link.errors import OperitError
+
+MAX_TEXT_BYTES = 1 << 20
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+PATH = click.Path(readable=False, path_type=Path)
+
+
+def read_text(source: BinaryIO, name: str, *, errors: str = "strict") -> str:
+    data = source.read(MAX_TEXT_BYTES + 1)
+    if len(data) > MAX_TEXT_BYTES:
+        raise OperitError("TOO_LARGE", f"{name} is over {MAX_TEXT_BYTES >> 20} MiB. Give only a part of it.")
+    try:
+        return data.decode("utf-8-sig", errors).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise OperitError("BAD_ENCODING", f"{name} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def file_text(path: Path) -> str:
+    if path == Path("-"):
+        return read_text(sys.stdin.buffer, "Standard input")
+    with path.open("rb") as file:
+        return read_text(file, str(path))
+
+
+def given_text(argument: str) -> str:
+    """The argument itself, or for "-" all of standard input."""
+    return file_text(Path("-")).rstrip("\n") if argument == "-" else argument
+
+
+def piped_text() -> str:
+    """Whatever was piped in. It is often a log, where one stray byte is no reason to refuse."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    return read_text(sys.stdin.buffer, "Standard input", errors="replace").rstrip("\n")
+
+
+def absolute(path: Path) -> str:
+    """The node doesn't share this command's working folder."""
+    return str(path.expanduser().resolve())

@@ -1,0 +1,128 @@
+"""From what the user typed to a model profile. A key comes from a variable or standard input, never an argument."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TypedDict, TypeVar
+
+import click
+
+from operit.api.presets import PRESETS
+from operit.api.settings import AddModel, ListModels
+from operit.cli.inputs import given_text
+from operit.cli.output import Output
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class ProfileOptions(TypedDict):
+    api: str | None
+    url: str | None
+    model: str | None
+    key_env: str | None
+    key_stdin: bool
+    share: bool
+    context_tokens: int | None
+
+
+def key_options(command: F) -> F:
+    from_input = click.option("--key-stdin", is_flag=True, help="Read the key from standard input.")
+    from_variable = click.option("--key-env", metavar="VAR", help="Read the key from this variable, now.")
+    return from_variable(from_input(command))
+
+
+def profile_options(command: F) -> F:
+    for option in (
+        click.option(
+            "--context-tokens", type=click.IntRange(1), metavar="N", help="The size of its context."
+        ),
+        click.option("--share", is_flag=True, help="Give the key to every device that stores data."),
+        key_options,
+        click.option("--model", metavar="ID", help="The model's id on that server."),
+        click.option("--url", metavar="URL", help="The base URL that the vendor's own SDK takes."),
+        click.option(
+            "--api", type=click.Choice(["openai", "anthropic"], False), help="The protocol that it speaks."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def profile(out: Output, name: str, given: ProfileOptions) -> AddModel:
+    preset = PRESETS.get(name.lower())
+    api, url, model = (
+        given["api"] or (preset and preset.api),
+        given["url"] or (preset and preset.url),
+        given["model"] or (preset and preset.model),
+    )
+    if not (api and url and model):
+        raise click.UsageError(f"Give --api, --url and --model, or name a preset: {', '.join(PRESETS)}.")
+    variable, key = given["key_env"], ""
+    # A vendor's usual variable is sent only to that vendor.
+    usual = preset.key_env if preset and url == preset.url else ""
+    if usual and not variable and not given["key_stdin"] and os.environ.get(usual):
+        variable = usual
+        out.aside.say(f"Using the key in {usual}.")
+    if usual or variable or given["key_stdin"]:
+        key = read_key(out, variable, given["key_stdin"])
+    context_tokens = given["context_tokens"] or (preset.context_tokens if preset else None)
+    return AddModel(name, api, url, model, key, variable, given["share"], context_tokens)
+
+
+def read_key(out: Output, variable: str | None, from_input: bool) -> str:
+    if variable and from_input:
+        raise click.UsageError("Give --key-env or --key-stdin, not both.")
+    if variable:
+        if not (key := os.environ.get(variable, "").strip()):
+            # People paste the key itself here, so only what looks like a variable's name is repeated.
+            which = variable if re.fullmatch(r"[A-Z_][A-Z0-9_]{0,40}", variable) else "That variable"
+            raise OperitError(
+                "NO_KEY", f"{which} is not set. --key-env takes the name of a variable that holds the key."
+            )
+        return key
+    if out.may_prompt:
+        key = click.prompt("Key (not shown)", hide_input=True, err=True).strip()
+    else:
+        key = given_text("-").strip() if from_input else ""
+    if not key:
+        raise OperitError("NO_KEY", "No key was given. Use --key-env VAR, or pipe it in with --key-stdin.")
+    return key
+
+
+def presets_with_keys() -> list[str]:
+    return [name for name, preset in PRESETS.items() if preset.key_env and os.environ.get(preset.key_env)]
+
+
+async def ensure_model(node: Caller, out: Output, wanted: str | None) -> None:
+    """Before a chat is made for a turn that couldn't run. With no model, offer those whose keys are at hand."""
+    names = [model.name for model in await node.call(ListModels())]
+    if wanted and wanted.casefold() not in map(str.casefold, names):
+        raise OperitError("MODEL_NOT_FOUND", f"There is no model {wanted!r}. See `operit model list`.")
+    if names:
+        return
+    found = presets_with_keys()
+    for name in found if out.may_prompt else ():
+        preset = PRESETS[name]
+        if click.confirm(
+            f"No model is set. Use {preset.model} with the key in {preset.key_env}?", True, err=True
+        ):
+            key = read_key(out, preset.key_env, False)
+            await node.call(
+                AddModel(
+                    name,
+                    preset.api,
+                    preset.url,
+                    preset.model,
+                    key,
+                    preset.key_env,
+                    False,
+                    preset.context_tokens,
+                )
+            )
+            return
+    remedy = f"model add {found[0]}" if found else "model add NAME"
+    raise OperitError(
+        "NO_MODEL", f"No model is set. Add one with `operit {remedy}`. Presets: {', '.join(PRESETS)}."
+    )

@@ -1,0 +1,52 @@
+"""A connection to an identity's running node."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from operit.access.home import Identity
+from operit.access.local import connect_local
+from operit.access.network import WebSocketNetwork
+from operit.api.node import GetStatus
+from operit.link.caller import Caller
+from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
+from operit.link.methods import Watch
+from operit.link.world import World
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def connect(identity: Identity) -> AsyncIterator[Caller]:
+    """Raises NODE_NOT_RUNNING if there is no node, and NODE_STOPPED if it goes away meanwhile."""
+    async with connect_local(identity, WebSocketNetwork(), World()) as node:
+        try:
+            yield node
+        except OperitError as error:
+            # The same codes also come from further away, about other devices.
+            if error.code in (LINK_LOST, NODE_UNREACHABLE) and not await _answers(node):
+                raise OperitError(
+                    "NODE_STOPPED",
+                    "This device's node stopped before the command finished. "
+                    "`operit logs` may say why, and `operit start` brings it back.",
+                ) from error
+            raise
+
+
+async def _answers(node: Caller) -> bool:
+    try:
+        await node.call(GetStatus())
+    except OperitError:
+        return False
+    return True
+
+
+async def gather(node: Caller, request: Watch[list[T]], limit: int | None = None) -> list[T]:
+    """All of a list that comes in pages, or its start."""
+    items: list[T] = []
+    async with node.watch(request) as pages:
+        async for page in pages:
+            items += page
+            if limit is not None and len(items) >= limit:
+                break
+    return items[:limit]
