@@ -81,8 +81,8 @@ async def reach_node(identity: Identity, out: Output) -> AsyncIterator[Caller]:
             which = "identity" if identity.runtime.exists() else "the new identity"
             if address := await start_node(identity):
                 out.aside.say(
-                    f"Started the node of {which} {identity.name!r} in the background, listening on {address}. "
-                    f"`{out.program} stop` ends it."
+                    f"Started the node of {which} {identity.name!r} in the background, "
+                    f"listening on {address}. `{out.program} stop` ends it."
                 )
             node = await stack.enter_async_context(connect(identity))
         yield node

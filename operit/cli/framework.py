@@ -1,4 +1,4 @@
-"""What every command shares. A command is an async function under one of two decorators:
+"""What every command shares. A command is a function under one of two decorators:
 
 @pair.command("remove")
 @click.argument("device", metavar="NODE")
@@ -6,6 +6,7 @@
 async def remove(node: Caller, out: Output, device: str) -> None: ...
 """
 
+import inspect
 import os
 import shlex
 from collections.abc import Awaitable, Callable
@@ -29,14 +30,18 @@ class Globals:
     identity: str | None = None
     json: bool = False
 
-    def chosen_identity(self) -> Identity:
-        home = self.home or os.environ.get("OPERIT_HOME")
-        return Home(Path(home) if home else None).identity(self.identity or os.environ.get("OPERIT_IDENTITY"))
 
-    def output(self) -> Output:
-        given = {"--home": self.home, "--identity": self.identity}
-        words = [word for flag, value in given.items() if value for word in (flag, value)]
-        return Output(json=self.json, program=shlex.join(["operit", *words]))
+def chosen_identity() -> Identity:
+    given = click.get_current_context().ensure_object(Globals)
+    home = given.home or os.environ.get("OPERIT_HOME")
+    return Home(Path(home) if home else None).identity(given.identity or os.environ.get("OPERIT_IDENTITY"))
+
+
+def _chosen_output() -> Output:
+    given = click.get_current_context().ensure_object(Globals)
+    flags = {"--home": given.home, "--identity": given.identity}
+    words = [word for flag, value in flags.items() if value for word in (flag, value)]
+    return Output(json=given.json, program=shlex.join(["operit", *words]))
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
@@ -65,14 +70,17 @@ class Group(Command, click.Group):
         return list(self.commands)  # as written, which is the order of use
 
 
-def standalone(function: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+def standalone(function: Callable[..., Awaitable[None] | None]) -> Callable[..., None]:
     """For a command that needs no running node. It takes the `Identity` and the `Output` first."""
 
     @wraps(function)
     def run(**arguments: object) -> None:
-        options = click.get_current_context().ensure_object(Globals)
-        with ungrouped():
-            trio.run(partial(function, options.chosen_identity(), options.output(), **arguments))
+        bound: Callable[[], Any] = partial(function, chosen_identity(), _chosen_output(), **arguments)
+        if inspect.iscoroutinefunction(function):
+            with ungrouped():
+                trio.run(bound)
+        else:
+            bound()
 
     return run
 

@@ -1,5 +1,6 @@
 """What people hand to a command: text, files of text, and folders."""
 
+import io
 import sys
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +20,7 @@ def read_text(source: BinaryIO, name: str, *, errors: str = "strict") -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise OperitError("TOO_LARGE", f"{name} is over {MAX_TEXT_BYTES >> 20} MiB. Give only a part of it.")
     try:
-        return data.decode("utf-8-sig", errors).replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors).read()
     except UnicodeDecodeError as error:
         raise OperitError("BAD_ENCODING", f"{name} is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -46,3 +47,8 @@ def piped_text() -> str:
 def absolute(path: Path) -> str:
     """The node doesn't share this command's working folder."""
     return str(path.expanduser().resolve())
+
+
+def edited(text: str) -> str:
+    """`text` as the user's editor leaves it."""
+    return click.edit(text, extension=".md", require_save=False) or ""

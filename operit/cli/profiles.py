@@ -1,4 +1,4 @@
-"""From what the user typed to a model profile. A key comes from a variable or standard input, never an argument."""
+"""From what the user typed to a model profile. A key is never an argument, which others could see."""
 
 import os
 import re
@@ -96,7 +96,7 @@ def presets_with_keys() -> list[str]:
 
 
 async def ensure_model(node: Caller, out: Output, wanted: str | None) -> None:
-    """Before a chat is made for a turn that couldn't run. With no model, offer those whose keys are at hand."""
+    """Spares making a chat that couldn't run. With no model, it offers those whose keys are at hand."""
     names = [model.name for model in await node.call(ListModels())]
     if wanted and wanted.casefold() not in map(str.casefold, names):
         raise OperitError("MODEL_NOT_FOUND", f"There is no model {wanted!r}. See `operit model list`.")

@@ -6,7 +6,7 @@ from operit.api.chats import StoredMessage
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import Output, Part, Styled, bad, bold, dim, uneasy
-from operit.cli.text import count, fit, harmless, one_line, plain, short
+from operit.cli.text import count, fit, harmless, one_line, plain
 
 RESULT_LINES = 6
 STEP_COLUMNS = 200  # when there is no terminal to fit

@@ -42,7 +42,7 @@ class _AnswerAlone:
 async def watch_turn(
     node: Caller, out: Output, request: TurnRequest, *, detach: bool = False, answer_alone: bool = False
 ) -> None:
-    """Raises unless the turn completes. With `answer_alone`, steps go to standard error if the output is piped."""
+    """Raises unless the turn completes. With `answer_alone`, a pipe gets no steps: standard error does."""
     piped = answer_alone and not out.json and not out.is_terminal
     transcript = Transcript(out.aside if piped else out, await device_names(node, out))
     show: Callable[[TurnEvent], None] = _AnswerAlone(out, transcript).event if piped else transcript.event

@@ -1,4 +1,4 @@
-"""A chat as one line of JSON: OpenAI's message format, plus the fields that keep an export from losing anything."""
+"""A chat as one line of JSON: OpenAI's message format, plus what an export needs to lose nothing."""
 
 from datetime import datetime
 from typing import Annotated

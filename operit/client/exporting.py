@@ -21,7 +21,7 @@ from operit.client.conversations import (
 
 
 def as_conversation(chat: ChatDetails, messages: Sequence[StoredMessage]) -> Conversation:
-    """Its `messages` are the main line alone, so that any reader of OpenAI's format sees one coherent chat."""
+    """Its `messages` are the main line alone, so any reader of OpenAI's format sees one coherent chat."""
     branches = [_entry(stored) for stored in messages if stored.on_branch]
     return Conversation(
         title=chat.title,
@@ -59,7 +59,7 @@ def _content(message: Message) -> str | list[ContentPart | str]:
 
 def as_markdown(chat: ChatDetails, messages: Sequence[StoredMessage], name_of: Callable[[str], str]) -> str:
     blocks = [f"# {' '.join(chat.title.split()) or 'Untitled chat'}"]
-    heading = None
+    heading = ""
     for stored in messages:
         if stored.on_branch:
             continue

@@ -42,10 +42,11 @@ async def first_line_of_detached(command: Sequence[str], folder: Path) -> bytes:
 def stop_signals() -> list[signal.Signals]:
     """Those that ask a process to end in good order."""
     if sys.platform == "win32":
-        return [signal.SIGINT, signal.SIGTERM, signal.SIGBREAK]
+        own = [signal.SIGBREAK]
     else:
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+        own = [] if under_nohup else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *own]
 
 
 async def cancel_on_stop_signal(

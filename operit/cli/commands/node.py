@@ -69,7 +69,7 @@ async def run(
     from operit.cli.logs import start_logging
 
     start_logging(identity, to_file=background, verbose=verbose)
-    options = Options(name, listen, workspace and absolute(workspace), storage)
+    options = Options(name, listen, absolute(workspace) if workspace else None, storage)
     try:
         with ungrouped():
             await _serve(identity, options, out)
@@ -106,7 +106,7 @@ async def start(
     storage: bool | None,
 ) -> None:
     """Start the node in the background."""
-    values = {"name": name, "listen": listen, "workspace": workspace and absolute(workspace)}
+    values = {"name": name, "listen": listen, "workspace": absolute(workspace) if workspace else None}
     flags = [f"--{flag}={value}" for flag, value in values.items() if value is not None]
     flags += {True: ["--storage"], False: ["--no-storage"], None: []}[storage]
     started = not await is_running(identity) and await start_node(identity, flags) is not None
@@ -194,7 +194,8 @@ async def status(node: Caller, out: Output) -> None:
             "Space": f"{state.space.name}, as {state.role}{'' if state.storage else ', storing nothing'}",
             "Listening": state.listen,
             "Workspace": state.workspace,
-            "Working on": f"{count(state.open.executions, 'turn')}, {count(state.open.forwarded, 'relayed stream')}",
+            "Running": count(state.open.executions, "turn"),
+            "Relaying": count(state.open.forwarded, "stream"),
             "Version": f"{state.version}, process {state.pid}",
         }
     )

@@ -115,7 +115,7 @@ async def connect(
 async def _consequences(node: Caller, intent: Intent, other: str) -> str:
     if intent.join:
         return (
-            f"This device asks to join the Space of {other}. The admins there stay admin and choose its role. "
+            f"This device asks to join the Space of {other}. The admins there stay admin, and pick its role. "
             "If that role stores data, each side gets all of the other's chats."
         )
     if not intent.admit_as:

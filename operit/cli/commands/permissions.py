@@ -37,9 +37,7 @@ async def show(node: Caller, out: Output) -> None:
         for rule in rules:
             out.line(dim(f"{label}  "), rule)
     out.say(f"Trusted devices: {', '.join(device.name for device in state.trusted) or 'none'}.")
-    out.say(
-        f"The Space's admins {'may' if state.admins_may_answer else 'may not'} answer questions and read task logs."
-    )
+    out.say(f"Admins {'may' if state.admins_may_answer else 'may not'} answer questions and read task logs.")
 
 
 @permissions.command("mode")

@@ -121,7 +121,7 @@ async def remove(node: Caller, out: Output, device: str) -> None:
     """Remove a member. It gets nothing new."""
     member = await node.call(api.RemoveMember(device))
     out.done(
-        f"Removed {member.name}. It keeps what it already has, so if it was lost, replace any shared model keys.",
+        f"Removed {member.name}. It keeps what it has: if it was lost, replace any shared model keys.",
         member,
     )
 

@@ -1,0 +1,117 @@
+"""The files that the Space shares."""
+
+import shlex
+from pathlib import Path
+
+import click
+import msgspec
+
+from operit.api.files import FileInfo, ListFiles, RemoveFiles
+from operit.cli.framework import Group, connected
+from operit.cli.inputs import PATH, absolute
+from operit.cli.output import Output, uneasy
+from operit.cli.text import byte_size, count
+from operit.cli.transfer import download, files_at, plan_download, upload
+from operit.client.connection import gather
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+from operit.store.layout import FILES
+
+
+@click.group(cls=Group)
+def file() -> None:
+    """Carry files and folders between devices."""
+
+
+@file.command("put")
+@click.argument("path", type=PATH)
+@click.option("--name", metavar="NAME", help="What the Space calls it (default: its own name).")
+@connected
+async def put(node: Caller, out: Output, path: Path, name: str | None) -> None:
+    """Share a file or a folder, in place of what had that name.
+
+    A folder goes without .git, symbolic links, and what .gitignore names.
+    """
+    place = _place(name or (path.name if path.name not in ("", "..") else Path(absolute(path)).name))
+    sources = files_at(path, out)
+    before = await gather(node, ListFiles(place))
+    stored = await upload(node, out, place, sources)
+    kept = {(it.path, it.digest) for it in stored}
+    replaced = [_name(it.path) for it in before if (it.path, it.digest) not in kept]
+    size = sum(it.size for it in stored)
+    out.done(
+        f"Shared {_name(place)}: {count(len(stored), 'file')}, {byte_size(size)}.",
+        {"name": _name(place), "size": size, "files": len(stored), "replaced": replaced},
+    )
+    if replaced:
+        out.warn(
+            f"This replaced {count(len(replaced), 'different file')} that the Space had under that name."
+        )
+    out.hint("On another device", f"file get {shlex.quote(_name(place))} PATH")
+
+
+@file.command("get")
+@click.argument("name")
+@click.argument("path", type=PATH)
+@click.option("--force", is_flag=True, help="Replace files that differ.")
+@connected
+async def get(node: Caller, out: Output, name: str, path: Path, force: bool) -> None:
+    """Copy a shared file or folder to PATH.
+
+    If a file there differs, nothing is written.
+    """
+    place = _place(name)
+    if not (files := await gather(node, ListFiles(place))):
+        raise _not_found(name)
+    path = Path(absolute(path))
+    if files[0].path == place and path.is_dir():  # as `cp` does
+        place = place.rpartition("/")[0]
+    plan = plan_download(files, place, path, force=force)
+    await download(node, out, plan)
+    same = f"; {len(files) - len(plan):,} already the same" if len(plan) < len(files) else ""
+    out.done(
+        f"Copied {name} to {path}: {count(len(plan), 'file')} written{same}.",
+        {"name": name, "path": str(path), "files": len(files), "written": len(plan)},
+    )
+
+
+@file.command("list")
+@click.argument("folder", metavar="[FOLDER]", required=False)
+@connected
+async def list_files(node: Caller, out: Output, folder: str | None) -> None:
+    """List the shared files."""
+    files = await gather(node, ListFiles(_place(folder) if folder else FILES.path))
+    out.data([{"name": _name(it.path), **msgspec.structs.asdict(it)} for it in files])
+    out.table(
+        ["NAME", "SIZE", ""],
+        [[_name(it.path), byte_size(it.size), uneasy(_remark(it))] for it in files],
+        "No files are shared.",
+    )
+
+
+@file.command("remove")
+@click.argument("name")
+@connected
+async def remove(node: Caller, out: Output, name: str) -> None:
+    """Remove a shared file or folder from every device."""
+    if not (removed := await node.call(RemoveFiles(_place(name)))):
+        raise _not_found(name)
+    out.done(f"Removed {name}: {count(removed, 'file')}.", {"name": name, "removed": removed})
+
+
+def _place(name: str) -> str:
+    return f"{FILES.path}/{name.rstrip('/')}"
+
+
+def _name(place: str) -> str:
+    return place.removeprefix(f"{FILES.path}/")
+
+
+def _remark(info: FileInfo) -> str:
+    if not info.available:
+        return "on its way"
+    return "from a concurrent edit" if info.conflict else ""
+
+
+def _not_found(name: str) -> OperitError:
+    return OperitError("NOT_FOUND", f"Nothing is shared as {name!r}. See `operit file list`.")

@@ -1,0 +1,118 @@
+"""Identities: separate lives of one device, which share nothing."""
+
+import shutil
+from contextlib import suppress
+
+import click
+
+from operit.access.home import Home, Identity
+from operit.cli.framework import Group, standalone
+from operit.cli.output import Output, bold
+from operit.link.errors import OperitError
+from operit.node.lock import identity_lock
+
+
+@click.group(cls=Group)
+def identity() -> None:
+    """Keep separate Spaces on one device, such as work and home.
+
+    Each identity has its own key, pairings, chats, settings and node.
+    """
+
+
+@identity.command("list")
+@standalone
+def list_identities(current: Identity, out: Output) -> None:
+    """List the identities. The one in use has a star."""
+    identities = Home(current.home).identities()
+    out.data([{"name": it.name, "active": it == current} for it in identities])
+    out.table(
+        [],
+        [[bold(f"* {it.name}") if it == current else f"  {it.name}"] for it in identities],
+        "There is no identity yet. The first command that needs one creates it.",
+    )
+
+
+@identity.command("create")
+@click.argument("name")
+@standalone
+def create(current: Identity, out: Output, name: str) -> None:
+    """Create an identity."""
+    created = _unused(current, name)
+    created.create()
+    out.done(f"Created the identity {created.name}.", {"name": created.name})
+    out.hint("Switch to it", f"identity use {created.name}")
+
+
+@identity.command("use")
+@click.argument("name")
+@standalone
+def use(current: Identity, out: Output, name: str) -> None:
+    """Choose the identity that commands act as by default."""
+    chosen = _existing(current, name)
+    Home(current.home).activate(chosen)
+    out.done(
+        f"Commands now act as {chosen.name}, unless given --identity or OPERIT_IDENTITY.",
+        {"name": chosen.name},
+    )
+
+
+@identity.command("rename")
+@click.argument("name")
+@click.argument("new_name", metavar="NEW")
+@standalone
+def rename(current: Identity, out: Output, name: str, new_name: str) -> None:
+    """Rename an identity whose node is stopped."""
+    home, old, new = Home(current.home), _existing(current, name), _unused(current, new_name)
+    if old.workspace.exists() and new.workspace.exists():
+        raise OperitError(
+            "ALREADY_EXISTS", f"An earlier identity's files are in {new.workspace}. Move them first."
+        )
+    _require_stopped(old)
+    old.runtime.rename(new.runtime)
+    if old.workspace.exists():
+        old.workspace.rename(new.workspace)
+    if home.identity() == old:
+        home.activate(new)
+    out.done(f"{old.name} is now {new.name}.", {"name": new.name})
+
+
+@identity.command("remove")
+@click.argument("name")
+@click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
+@standalone
+def remove(current: Identity, out: Output, name: str, yes: bool) -> None:
+    """Delete an identity's key and data. Files in its workspace stay."""
+    home, doomed = Home(current.home), _existing(current, name)
+    if not yes:
+        out.confirm(f"Delete {doomed.name}, with its key, its pairings and this device's copy of its chats?")
+    _require_stopped(doomed)
+    shutil.rmtree(doomed.runtime)
+    with suppress(OSError):
+        doomed.workspace.rmdir()
+    if home.identity() == doomed:
+        home.activate(next(iter(home.identities()), home.identity("default")))
+    kept = f" Its workspace is kept, in {doomed.workspace}." if doomed.workspace.exists() else ""
+    out.done(f"Deleted {doomed.name}.{kept}", {"name": doomed.name})
+
+
+def _require_stopped(it: Identity) -> None:
+    # The lock can't be held meanwhile: it is in the folder, which Windows wouldn't then move or delete.
+    with identity_lock(it):
+        pass
+
+
+def _existing(current: Identity, name: str) -> Identity:
+    if not name or not (found := Home(current.home).identity(name)).runtime.is_dir():
+        raise OperitError("IDENTITY_NOT_FOUND", f"There is no identity {name!r}. See `operit identity list`.")
+    return found
+
+
+def _unused(current: Identity, name: str) -> Identity:
+    if not name:
+        raise OperitError("BAD_NAME", "An identity needs a name. Use letters, digits, '-' and '_'.")
+    if (found := Home(current.home).identity(name)).runtime.exists():
+        raise OperitError(
+            "ALREADY_EXISTS", f"There is already an identity {found.name!r}. Choose another name."
+        )
+    return found

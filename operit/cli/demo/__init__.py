@@ -1,0 +1,1 @@
+"""`operit demo`: three real nodes, and one turn that moves between them."""

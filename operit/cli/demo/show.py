@@ -1,0 +1,104 @@
+"""The demo from start to end."""
+
+import trio
+from msgspec.structs import asdict
+
+from operit.api.chats import NewChat, ReadChat
+from operit.api.host import AddRule, AnswerApproval
+from operit.api.settings import AddModel
+from operit.api.space import GetTopology
+from operit.api.turns import Send
+from operit.cli.asking import Asker
+from operit.cli.demo import story
+from operit.cli.demo.server import serve_script
+from operit.cli.demo.stage import Actor, join_in_a_line, three_nodes, until_synced
+from operit.cli.names import Names
+from operit.cli.output import Output, bold, dim, good
+from operit.cli.text import count
+from operit.cli.topology import draw_topology
+from operit.cli.transcript import Transcript, event_fields
+from operit.cli.watching import turn_failure
+from operit.client.connection import gather
+from operit.host.daemon import cancel_on_stop_signal
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+
+
+async def run_demo(out: Output, real_model: AddModel | None) -> None:
+    async with trio.open_nursery() as nursery:
+        await nursery.start(cancel_on_stop_signal, nursery.cancel_scope)
+        if real_model:
+            about = f"The model is {real_model.model}. Any command but `{story.COMMAND}` needs approval."
+        else:
+            about = "The model is scripted, so no key or network is needed. All the rest is real."
+        model = real_model or AddModel(
+            "scripted", "openai", await nursery.start(serve_script, story.next_step), "scripted", share=True
+        )
+        out.data({"event": "demo_started", "scripted": not real_model, "model": model.model})
+        out.say(f"Starting three nodes on this machine, in a temporary folder.\n{about}")
+        async with three_nodes() as actors:
+            await _perform(out, actors, model, scripted=not real_model)
+        out.data({"event": "demo_finished"})
+        out.say("\nThe nodes are stopped, and their folder is deleted.")
+        out.hint("Now with your own devices", "pair invite --admit")
+        nursery.cancel_scope.cancel()
+        return
+    raise KeyboardInterrupt
+
+
+async def _perform(out: Output, actors: list[Actor], model: AddModel, *, scripted: bool) -> None:
+    laptop, _, server = actors
+    await laptop.node.call(model)
+    await join_in_a_line(*actors)
+    (server.workspace / story.SERVER_FILE).write_text(story.SERVER_TEXT)
+    # This is the user's real machine, so the nodes stay in "ask" mode, with one exact command allowed.
+    await server.node.call(AddRule("allow", f"run_shell({story.COMMAND})"))
+    await until_synced(actors)
+
+    topology = await laptop.node.call(GetTopology())
+    out.data({"event": "topology", **asdict(topology)})
+    out.line(bold("\n1. They are paired in a line: laptop has no link to server\n"))
+    draw_topology(out, topology)
+
+    out.line(bold("\n2. One turn, watched from laptop\n"))
+    chat_id = (await laptop.node.call(NewChat("Sort the orders"))).chat_id
+    names = Names(topology)
+    await _turn(laptop.node, out, Transcript(out, names), chat_id)
+    saved = laptop.workspace / story.LAPTOP_FILE
+    if scripted and not (
+        saved.exists() and saved.read_text().splitlines() == sorted(story.SERVER_TEXT.splitlines())
+    ):
+        raise OperitError(
+            "DEMO_FAILED", "The sorted list didn't reach laptop. The steps above show where it failed."
+        )
+
+    await until_synced(actors)
+    out.line(bold("\n3. Every device holds the chat\n"))
+    rows = []
+    ids = {device.name: device.node_id for device in topology.nodes}
+    for actor in actors:
+        messages = await gather(actor.node, ReadChat(chat_id))
+        node_id = ids[actor.name]
+        out.data({"event": "synced", "node_id": node_id, "chat_id": chat_id, "messages": len(messages)})
+        last = messages[-1].message.text
+        rows.append([names.styled(node_id), good(count(len(messages), "message")), dim(last)])
+    out.table([], rows)
+
+
+async def _turn(node: Caller, out: Output, transcript: Transcript, chat_id: str) -> None:
+    transcript.user(story.REQUEST)
+    async with trio.open_nursery() as nursery, node.watch(Send(chat_id, story.REQUEST)) as events:
+        asker = Asker(node, out, nursery)
+        async for event in events:
+            if event.event in ("approval_resolved", "tool_result", "turn_finished"):
+                asker.withdraw()
+            out.data(event_fields(event))
+            transcript.event(event)
+            if event.event == "approval_request" and event.approval_id:
+                if out.may_prompt:
+                    asker.ask(event.approval_id)
+                else:
+                    await node.call(AnswerApproval(event.approval_id, allow=False))
+            if event.event == "turn_finished" and event.status != "completed":
+                raise turn_failure(event)
+        nursery.cancel_scope.cancel()
