@@ -173,7 +173,7 @@ async def _carrier(
         await trio.aclose_forcefully(stream)
 
 
-async def _connect(address: Address) -> trio.abc.Stream:
+async def _connect(address: Address) -> "trio.SocketStream | trio.SSLStream[trio.SocketStream]":
     try:
         if not address.tls:
             return await trio.open_tcp_stream(address.host, address.port)

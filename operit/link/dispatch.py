@@ -11,7 +11,8 @@ A handler is cancelled when its caller leaves.
 """
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, TypeVar, get_type_hints
 
 import msgspec
@@ -104,12 +105,15 @@ class Dispatcher:
                         method, service, getattr(service, name), function.__dict__["route"]
                     )
 
-    def find(self, name: str) -> Endpoint:
-        if endpoint := self.endpoints.get(name):
-            return endpoint
-        raise OperitError(
-            "UNKNOWN_METHOD", f"That node has no method {name[:80]!r}. Upgrade Operit there and restart it."
-        )
+    @contextmanager
+    def serving(self, *services: object) -> Iterator[None]:
+        self.add(*services)
+        try:
+            yield
+        finally:
+            self.endpoints = {
+                name: each for name, each in self.endpoints.items() if each.service not in services
+            }
 
 
 async def answer(channel: Channel, work: Awaitable[msgspec.Raw]) -> None:

@@ -11,6 +11,8 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origi
 
 import msgspec
 
+from operit.link.errors import OperitError
+
 R = TypeVar("R")
 Item = TypeVar("Item")
 M = TypeVar("M", bound="Method")
@@ -43,6 +45,17 @@ class Push(Method, Generic[Item, R]):
     """One request, then items from the caller, then one answer."""
 
 
+_DECLARED: dict[str, Declaration] = {}
+
+
+def find_declaration(name: str) -> Declaration:
+    if declaration := _DECLARED.get(name):
+        return declaration
+    raise OperitError(
+        "UNKNOWN_METHOD", f"That node has no method {name[:80]!r}. Upgrade Operit there, and restart it."
+    )
+
+
 def method(name: str, *, peers: str | None = None, delegated: bool = False) -> Callable[[type[M]], type[M]]:
     """Declare a method under its name on the wire.
 
@@ -59,6 +72,7 @@ def method(name: str, *, peers: str | None = None, delegated: bool = False) -> C
             request.declaration = Declaration(name, "watch", peers, delegated, types[0], None)
         else:
             request.declaration = Declaration(name, "push", peers, delegated, *types)
+        _DECLARED[name] = request.declaration
         return request
 
     return declare

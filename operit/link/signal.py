@@ -48,3 +48,15 @@ class Latest(Signal, Generic[T]):
         if value != self.value:
             self.value = value
             self.fire()
+
+
+async def wait_for_any(*events: trio.Event) -> None:
+    """For waiters that come and go, which a combined `Signal` would outlive."""
+
+    async def wait(event: trio.Event) -> None:
+        await event.wait()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for event in events:
+            nursery.start_soon(wait, event)

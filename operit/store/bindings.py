@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from sqlite3 import Connection
+from typing import Annotated
+
+import msgspec
 
 from operit.link.codec import encode
 from operit.link.messages import Binding
 from operit.store.domain import Change, Domain, Source, fingerprint
-from operit.store.operations import Count, Name
+from operit.store.operations import Clock, Count, Name
 from operit.store.transaction import Writer
 
 
@@ -16,7 +19,7 @@ class Bound(Change, frozen=True):
     key: Name
     node_id: Name
     generation: Count
-    operation_id: Name
+    operation_id: Annotated[str, msgspec.Meta(pattern=r"\A\w{1,64}\.[0-9]{1,18}\Z")]
     taken_from: Name | None = None
 
 
@@ -33,6 +36,12 @@ def bind(writer: Writer, key: str, node_id: str, *, taken_from: str | None = Non
     fields = (key, node_id, current.generation + 1 if current else 1, writer.operation_id, taken_from)
     writer.record(Bound(*fields))
     return Binding(*fields)
+
+
+def clock_of(binding: Binding) -> Clock:
+    """The least that a node must hold to know of this Binding."""
+    log, _, sequence = binding.operation_id.rpartition(".")
+    return {log: int(sequence)}
 
 
 def _apply(db: Connection, bound: Bound, source: Source) -> None:

@@ -1,6 +1,7 @@
 """The business data: everything that syncs. Open only while this node stores."""
 
 import logging
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from hashlib import blake2b
@@ -36,6 +37,11 @@ class Store:
         self._registry = registry
         self._own_log = own_log
         self._scope_signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
+
+    @property
+    def own_operations(self) -> int:
+        """How many this run has written."""
+        return self.state.clock.get(self._own_log, 0)
 
     def signal_for(self, scope: str) -> Signal:
         """Fires after each commit under `scope`, for as long as the caller holds on to it."""
@@ -98,7 +104,8 @@ class Store:
             except OperitError as error:
                 log.warning("Deleted text is still on disk: %s", error)
                 scrubbed = False
-            await (erased.wait() if scrubbed else trio.sleep(_SCRUB_RETRY_SECONDS))
+            with trio.move_on_after(math.inf if scrubbed else _SCRUB_RETRY_SECONDS):
+                await erased.wait()
 
 
 @asynccontextmanager

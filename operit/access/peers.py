@@ -1,0 +1,201 @@
+"""Who this node is paired with, and how connections to and from them become links."""
+
+import ipaddress
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from operit.access.addresses import Address, parse_address
+from operit.access.discovery import Discovery
+from operit.access.keys import DeviceKey
+from operit.access.links import Links, PeerLink, Riders
+from operit.access.network import Network
+from operit.access.pairing import DeviceName, Invitations, OnPaired, OpenInvitation, pair_as_guest
+from operit.access.secure import SealedCarrier, handshake_deadline, initiate, respond
+from operit.journal.audit import Audit
+from operit.link.codec import decode, encode
+from operit.link.errors import OperitError
+from operit.link.messages import Carrier, Failed
+from operit.link.signal import Signal
+from operit.link.supervise import run_one_each
+from operit.link.world import World
+from operit.store.local import ControlStore, LocalValue
+
+FIRST_REDIAL_SECONDS = 0.25
+MAX_REDIAL_SECONDS = 15.0
+_STEADY_LINK_SECONDS = 2  # a link that dies sooner doesn't reset the backoff
+_SLEEP_GAP_SECONDS = 5  # the wall clock running this far ahead of the monotonic one means a wake from sleep
+
+log = logging.getLogger(__name__)
+
+
+class Peer(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    address: str | None = None
+
+
+class Introduction(msgspec.Struct, frozen=True, tag="introduction"):
+    run_id: str
+    name: DeviceName
+
+
+class Peers:
+    def __init__(
+        self, key: DeviceKey, name: str, control: ControlStore, network: Network, audit: Audit, world: World
+    ) -> None:
+        self.paired = LocalValue[dict[str, Peer]](control, "peers", dict[str, Peer], {})
+        self.links = Links(key.node_id)
+        self.invitations = Invitations(name, world)
+        self.last_errors: dict[str, OperitError] = {}
+        self.run_id = world.new_id()
+        self._key = key
+        self._name = name
+        self._network = network
+        self._audit = audit
+        self._world = world
+        self._hurry = Signal()
+
+    def invite(self, on_paired: OnPaired) -> OpenInvitation:
+        return self.invitations.open(lambda peer_id, name: self._add(peer_id, name, None, on_paired))
+
+    async def pair(self, address: Address, code: str, on_paired: OnPaired) -> str:
+        async with self._network.dial(address) as carrier:
+            with handshake_deadline():
+                agreement = await initiate(carrier, self._key, "pair", None, self._world)
+                if agreement.peer_id == self._key.node_id:
+                    raise OperitError("PAIRING_FAILED", "That is this device. Run this on the other one.")
+                name = await pair_as_guest(SealedCarrier(carrier, agreement), code, self._name, self._world)
+        await self._add(agreement.peer_id, name, str(address), on_paired)
+        self.redial()
+        return agreement.peer_id
+
+    async def unpair(self, peer_id: str) -> None:
+        await self.paired.update(lambda peers: {key: peer for key, peer in peers.items() if key != peer_id})
+        if link := self.links.live.get(peer_id):
+            link.scope.cancel()
+        self._audit.record("pairing_removed", node_id=peer_id)
+
+    async def amend(self, peer_id: str, **fields: str) -> None:
+        await self.paired.update(
+            lambda peers: {
+                key: msgspec.structs.replace(peer, **fields) if key == peer_id else peer
+                for key, peer in peers.items()
+            }
+        )
+
+    def redial(self) -> None:
+        """Cut short every dialler's wait."""
+        self._hurry.fire()
+
+    async def greet(self, riders: Riders, carrier: Carrier, recognise: Callable[[], None]) -> None:
+        purpose, agreement = await respond(carrier, self._key, self._world)
+        sealed = SealedCarrier(carrier, agreement)
+        if purpose == "pair":
+            await self._host_pairing(sealed)
+        elif purpose == "link":
+            theirs = decode(await sealed.receive(), Introduction)
+            if agreement.peer_id not in self.paired.value:
+                await sealed.send(encode(Failed("NOT_PAIRED", "")))
+                await carrier.receive()  # hanging up first could lose the refusal
+                return
+            recognise()
+            await sealed.send(encode(Introduction(self.run_id, self._name)))
+            await self._run_link(sealed, theirs, riders, dialled=False)
+
+    async def run_diallers(self, riders: Riders, discovery: Discovery | None) -> None:
+        await run_one_each(
+            lambda: [peer_id for peer_id, peer in self.paired.value.items() if peer.address],
+            self.paired.changed,
+            lambda peer_id: self._keep_linked(peer_id, riders, discovery),
+        )
+
+    async def _add(self, peer_id: str, name: str, address: str | None, on_paired: OnPaired) -> None:
+        await on_paired(peer_id, name)
+        await self.paired.update(
+            lambda peers: peers | {peer_id: Peer(name, address or peers.get(peer_id, Peer(name)).address)}
+        )
+        self._audit.record("pairing_added", node_id=peer_id)
+
+    async def _host_pairing(self, sealed: SealedCarrier) -> None:
+        invitation = self.invitations.current
+        try:
+            await self.invitations.host(sealed)
+        except OperitError as error:
+            if invitation:  # otherwise any stranger could fill the audit
+                self._audit.record("pairing_failed", node_id=sealed.agreement.peer_id, reason=error.code)
+        await sealed.receive()  # hanging up first could lose the last message
+
+    async def _run_link(
+        self, sealed: SealedCarrier, theirs: Introduction, riders: Riders, *, dialled: bool
+    ) -> None:
+        link = PeerLink(sealed, theirs.run_id, dialled=dialled)
+        with suppress(OperitError):  # a full disk is no reason to stay apart
+            await self.amend(link.peer_id, name=theirs.name)
+        if link.peer_id in self.paired.value:
+            self.last_errors.pop(link.peer_id, None)
+            await self.links.run(link, theirs.name, riders)
+
+    async def _keep_linked(self, peer_id: str, riders: Riders, discovery: Discovery | None) -> None:
+        delay = FIRST_REDIAL_SECONDS
+        while True:
+            await self.links.changed.until(lambda: peer_id not in self.links.live)
+            hurry = self._hurry.next()
+            address = parse_address(self.paired.value[peer_id].address or "")
+            lasted = await self._dial(peer_id, address, riders)
+            if lasted is None and discovery and delay > 1:
+                for found in await discovery.find_node(peer_id):
+                    if lasted is None and found != address:
+                        lasted = await self._dial(peer_id, found, riders, remember=_is_numeric(address))
+            if lasted is not None and lasted >= _STEADY_LINK_SECONDS:
+                delay = FIRST_REDIAL_SECONDS
+            undisturbed = await self._pause(self._world.jitter(delay), hurry)
+            delay = min(2 * delay, MAX_REDIAL_SECONDS) if undisturbed else FIRST_REDIAL_SECONDS
+
+    async def _dial(
+        self, peer_id: str, address: Address, riders: Riders, remember: bool = False
+    ) -> float | None:
+        """Returns how long the link lasted, or None if there was none."""
+        linked_at = None
+        try:
+            async with self._network.dial(address) as carrier:
+                with handshake_deadline():
+                    sealed = SealedCarrier(
+                        carrier, await initiate(carrier, self._key, "link", peer_id, self._world)
+                    )
+                    await sealed.send(encode(Introduction(self.run_id, self._name)))
+                    theirs: Introduction | Failed = decode(await sealed.receive(), Introduction | Failed)
+                if isinstance(theirs, Failed):
+                    raise OperitError("NOT_PAIRED", "That device has removed this pairing. Pair again.")
+                if remember:
+                    await self.amend(peer_id, address=str(address))
+                linked_at = trio.current_time()
+                await self._run_link(sealed, theirs, riders, dialled=True)
+        except OperitError as error:
+            known = self.last_errors.get(peer_id)
+            if known is None or known.code != error.code:
+                log.info("Can't link to %s at %s yet. %s", peer_id[:8], address, error)
+            self.last_errors[peer_id] = error
+        return None if linked_at is None else trio.current_time() - linked_at
+
+    async def _pause(self, seconds: float, hurry: trio.Event) -> bool:
+        """False if it was cut short, by `redial` or by a wake from sleep."""
+        for _ in range(steps := math.ceil(seconds)):
+            before = self._world.now()
+            with trio.move_on_after(seconds / steps):
+                await hurry.wait()
+            if hurry.is_set() or self._world.now() - before > _SLEEP_GAP_SECONDS:
+                return False
+        return True
+
+
+def _is_numeric(address: Address) -> bool:
+    """A name outlives a change of address, so it is not given up for one that was discovered."""
+    try:
+        ipaddress.ip_address(address.host)
+    except ValueError:
+        return False
+    return True
