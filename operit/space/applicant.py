@@ -1,0 +1,180 @@
+"""Joining, on the side that asks. Each state is on disk, so a request outlives a restart.
+
+wished -> applied -> (admitted: merged into the target, and forgotten)
+                  -> withdrawing -> closed        cancelled or expired
+                  -> closed                       rejected or refused
+
+A closed request is remembered, since an admin may have admitted it without knowing: this node
+then signs its leave there, and no ghost stays in that Space.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from operit.access.keys import DeviceKey, Signed
+from operit.access.links import Links
+from operit.link.codec import decode, encode
+from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
+from operit.link.signal import Signal
+from operit.link.supervise import run_one_each
+from operit.link.world import World
+from operit.space import commands, rules
+from operit.space.commands import APPLICATION, Application
+from operit.space.exchange import Offer
+from operit.space.gateway import REQUEST_SECONDS, Apply, WithdrawApplication
+from operit.space.spaces import Spaces
+from operit.store.local import ControlStore, LocalValue
+
+_REMEMBERED = 8
+_RETRY_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+class Errand(msgspec.Struct, frozen=True):
+    id: str
+    gateway: str
+    expires_at: float
+    state: Literal["wished", "applied", "withdrawing", "closed"] = "wished"
+    application: Signed | None = None
+    failure: tuple[str, str] | None = None  # code and message
+
+    @property
+    def target(self) -> str | None:
+        return decode(self.application.body, Application).target if self.application else None
+
+
+class Applicant:
+    def __init__(
+        self, key: DeviceKey, spaces: Spaces, links: Links, control: ControlStore, world: World
+    ) -> None:
+        self.errands = LocalValue[tuple[Errand, ...]](control, "errands", tuple[Errand, ...], ())
+        self.progress = Signal(self.errands.changed, spaces.changed)
+        self.acknowledged: str | None = None  # the errand that its gateway has called pending
+        self._key = key
+        self._spaces = spaces
+        self._links = links
+        self._world = world
+
+    @property
+    def open(self) -> Errand | None:
+        return next((each for each in self.errands.value if each.state in ("wished", "applied")), None)
+
+    def applied_to(self) -> list[str]:
+        return [target for errand in self.errands.value if (target := errand.target)]
+
+    def check_may_ask(self, gateway: str | None) -> None:
+        rules.require_admin(self._spaces.policy, self._spaces.own_id)
+        if self.open and self.open.gateway != gateway:
+            raise OperitError(
+                "JOIN_PENDING",
+                "This device is waiting to join another Space. Cancel that: `operit space cancel`.",
+            )
+
+    async def ask(self, gateway: str) -> str:
+        """Returns the errand's id."""
+        self.check_may_ask(gateway)
+        errand = self.open or Errand(self._world.new_id(), gateway, self._world.now() + REQUEST_SECONDS)
+        await self.errands.update(lambda old: old if errand in old else (*old[-_REMEMBERED:], errand))
+        return errand.id
+
+    async def cancel(self) -> None:
+        if not self.open:
+            raise OperitError("NO_REQUEST", "This device isn't waiting to join a Space.")
+        await self._update(self.open, state="withdrawing")
+
+    async def run(self, reconcile: Callable[[str], Awaitable[Offer]]) -> None:
+        async def carry_out(errand: Errand) -> None:
+            while True:
+                try:
+                    return await self._step(errand, reconcile)
+                except OperitError as error:
+                    if error.code not in (LINK_LOST, NODE_UNREACHABLE):
+                        return await self._close(errand, error)
+                await trio.sleep(_RETRY_SECONDS)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._watch_for_admission)
+            await run_one_each(
+                lambda: [errand for errand in self.errands.value if errand.state != "closed"],
+                self.errands.changed,
+                carry_out,
+            )
+
+    async def _step(self, errand: Errand, reconcile: Callable[[str], Awaitable[Offer]]) -> None:
+        patience = float("inf") if errand.state == "withdrawing" else errand.expires_at - self._world.now()
+        with trio.move_on_after(max(patience, 0)):
+            await self._links.changed.until(lambda: errand.gateway in self._links.live)
+            caller = self._links.to(errand.gateway).caller
+            if errand.state == "withdrawing":
+                await caller.call(WithdrawApplication(errand.id))
+                return await self._update(errand, state="closed")
+            if errand.application is None:
+                return await self._draw_up(errand, await reconcile(errand.gateway))
+            async with caller.watch(Apply(errand.application)) as verdicts:
+                async for verdict in verdicts:
+                    if verdict in ("rejected", "cancelled"):
+                        raise OperitError("JOIN_REJECTED", "An admin rejected the request to join.")
+                    self.acknowledged = errand.id if verdict == "pending" else None
+                    self.progress.fire()
+            await trio.sleep_forever()  # admitted, on the gateway's word; only this node's own replay counts
+        expired = ("REQUEST_EXPIRED", "The request to join expired. Ask again with `operit space join`.")
+        await self._update(errand, state="withdrawing", failure=expired)
+
+    async def _draw_up(self, errand: Errand, offer: Offer) -> None:
+        policy = self._spaces.policy
+        if offer.space_id == policy.space_id:
+            return await self._forget(errand)
+        self.check_may_ask(errand.gateway)
+        nodes = {node_id: member.profile for node_id, member in policy.members.items()}
+        application = Application(errand.id, policy.space_id, offer.space_id, nodes, errand.expires_at)
+        await self._update(
+            errand, state="applied", application=self._key.sign(APPLICATION, encode(application))
+        )
+
+    async def _watch_for_admission(self) -> None:
+        while True:
+            change = self.progress.next()
+            for errand in self.errands.value:
+                try:
+                    await self._act_on_admission(errand)
+                except OperitError as error:
+                    log.warning("Could not act on an admission: %s", error)
+            await change.wait()
+
+    async def _act_on_admission(self, errand: Errand) -> None:
+        target = self._spaces.logs.get(errand.target or "")
+        if target is None or self._spaces.own_id not in target.policy.members:
+            if target and errand.state == "applied" and errand.id in target.policy.admitted_requests:
+                await self._close(errand, OperitError("JOIN_REJECTED", "That Space has changed. Ask again."))
+            return
+        admitted = errand.id in target.policy.admitted_requests
+        if target.space_id == self._spaces.policy.space_id:
+            await self._forget(errand)
+        elif errand.state == "applied":
+            # A node that is a member still needs no new approval, unless it brings others.
+            if admitted or len(self._spaces.policy.members) == 1:
+                await self._spaces.merge_into(target.space_id)
+                await self._forget(errand)
+        elif admitted and not (self.open and self.open.target in (None, target.space_id)):
+            await self._spaces.write(commands.Depart(), target.space_id)
+            await self._forget(errand)
+
+    async def _close(self, errand: Errand, error: OperitError) -> None:
+        log.info("Did not join. %s", error)
+        try:
+            await self._update(errand, state="closed", failure=(error.code, error.message))
+        except OperitError as trouble:
+            log.warning("Could not record that: %s", trouble)
+
+    async def _update(self, errand: Errand, **fields: object) -> None:
+        changed = replace(errand, **fields)
+        await self.errands.update(lambda old: tuple(changed if each == errand else each for each in old))
+
+    async def _forget(self, errand: Errand) -> None:
+        await self.errands.update(lambda old: tuple(each for each in old if each.id != errand.id))

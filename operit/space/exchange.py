@@ -1,0 +1,190 @@
+"""Spreading control operations, between neighbours and apart from business sync.
+
+Each side of a link watches the other's offer, which names the newest operations that it may have.
+Every operation names its parents by hash, so holding those means holding all: there are no holes.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Annotated
+
+import msgspec
+import trio
+
+from operit.access.keys import Signed
+from operit.access.links import PeerLink
+from operit.api.rights import PAIRED
+from operit.link.caller import Caller
+from operit.link.dispatch import Context, Emit, handler
+from operit.link.errors import OperitError, ungrouped
+from operit.link.methods import Call, Watch, method
+from operit.link.signal import Signal
+from operit.space.commands import Id
+from operit.space.log import MAX_OPERATIONS, ControlLog, operation_id
+from operit.space.spaces import Spaces
+
+_IDS_PER_PAGE = 512
+_OPERATIONS_PER_PAGE = 64
+_MAX_PULL_BYTES = 32 << 20
+_MAX_FROM_OUTSIDER = (
+    1024  # operations taken in one run from a peer that isn't a member, so it can't fill the log
+)
+
+
+class Offer(msgspec.Struct, frozen=True):
+    space_id: Id
+    heads: dict[Id, tuple[Id, ...]]  # for each Space that the two have shared
+    members: tuple[str, ...]  # of the current one; empty for a peer that isn't among them
+
+
+@method("control.offers", peers=PAIRED)
+class WatchOffers(Watch[Offer]):
+    pass
+
+
+@method("control.reconcile", peers=PAIRED)
+class SwapOffers(Call[Offer]):
+    """Pull what this offer names, then answer with the offer that you had before."""
+
+    offer: Offer
+
+
+@method("control.ids", peers=PAIRED)
+class ListOperationIds(Watch[list[str]]):
+    space_id: str
+
+
+@method("control.operations", peers=PAIRED)
+class FetchOperations(Call[list[Signed]]):
+    space_id: str
+    ids: Annotated[list[str], msgspec.Meta(max_length=_OPERATIONS_PER_PAGE)]
+
+
+def heads_for(log: ControlLog, peer_id: str) -> tuple[str, ...]:
+    """A member may have everything. A former one gets only the proof of its departure."""
+    if log.policy.includes(peer_id):
+        return log.heads
+    former = log.policy.former.get(peer_id)
+    return (former.departure,) if former else ()
+
+
+class ControlExchange:
+    def __init__(
+        self,
+        spaces: Spaces,
+        applied_to: Callable[[], Collection[str]],
+        applications_changed: Signal,
+        caller_for: Callable[[str], Caller],
+    ) -> None:
+        self._spaces = spaces
+        self._applied_to = applied_to
+        self._caller_for = caller_for
+        self._wants_changed = Signal(spaces.changed, applications_changed)
+        self._taken_from_outsiders: Counter[str] = Counter()
+
+    async def follow(self, link: PeerLink) -> None:
+        """Keep up with one neighbour for as long as its link lasts."""
+        offers: list[Offer] = []
+
+        async def listen() -> None:
+            async with link.caller.watch(WatchOffers()) as stream:
+                async for offer in stream:
+                    offers[:] = [offer]
+                    self._wants_changed.fire()
+
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(listen)
+                tried: dict[str, tuple[str, ...]] = {}
+                while True:
+                    change = self._wants_changed.next()
+                    for space_id, heads in self._lacking(offers[0]).items() if offers else ():
+                        # What is refused stays refused until either side has learnt something.
+                        attempt = (*heads, *self._held(space_id).heads)
+                        if tried.get(space_id) != attempt:
+                            tried[space_id] = attempt
+                            await self._pull(link.caller, link.peer_id, space_id)
+                    await change.wait()
+
+    async def reconcile(self, peer_id: str) -> Offer:
+        """The exchange, run now and both ways. Returns the peer's offer as it was before."""
+        caller = self._caller_for(peer_id)
+        theirs = await caller.call(SwapOffers(self._offer_for(peer_id)))
+        for space_id in self._lacking(theirs):
+            await self._pull(caller, peer_id, space_id)
+        return theirs
+
+    @handler
+    async def watch_offers(self, request: WatchOffers, context: Context, emit: Emit[Offer]) -> None:
+        sent = None
+        while True:
+            change = self._spaces.changed.next()
+            if (offer := self._offer_for(context.origin)) != sent:
+                await emit(sent := offer)
+            await change.wait()
+
+    @handler
+    async def swap_offers(self, request: SwapOffers, context: Context) -> Offer:
+        before = self._offer_for(context.origin)
+        for space_id in self._lacking(request.offer):
+            await self._pull(self._caller_for(context.origin), context.origin, space_id)
+        return before
+
+    @handler
+    async def list_ids(self, request: ListOperationIds, context: Context, emit: Emit[list[str]]) -> None:
+        ids = list(self._shareable(request.space_id, context.origin))
+        for start in range(0, len(ids), _IDS_PER_PAGE):
+            await emit(ids[start : start + _IDS_PER_PAGE])
+
+    @handler
+    async def fetch(self, request: FetchOperations, context: Context) -> list[Signed]:
+        shareable = self._shareable(request.space_id, context.origin)
+        return [shareable[key] for key in request.ids if key in shareable]
+
+    def _held(self, space_id: str) -> ControlLog:
+        return self._spaces.logs.get(space_id) or ControlLog(space_id)
+
+    def _offer_for(self, peer_id: str) -> Offer:
+        policy = self._spaces.policy
+        heads = {key: heads for key, log in self._spaces.logs.items() if (heads := heads_for(log, peer_id))}
+        return Offer(
+            policy.space_id, heads, tuple(sorted(policy.members)) if peer_id in policy.members else ()
+        )
+
+    def _shareable(self, space_id: str, peer_id: str) -> dict[str, Signed]:
+        log = self._held(space_id)
+        return {entry.id: entry.signed for entry in log.with_ancestors(heads_for(log, peer_id))}
+
+    def _lacking(self, offer: Offer) -> dict[str, tuple[str, ...]]:
+        wanted = {*self._spaces.logs, *self._spaces.merge_trail(), *self._applied_to()}
+        return {
+            space_id: heads
+            for space_id, heads in offer.heads.items()
+            if space_id in wanted and not all(head in self._held(space_id).entries for head in heads)
+        }
+
+    async def _pull(self, caller: Caller, peer_id: str, space_id: str) -> None:
+        held = self._held(space_id)
+        missing: list[str] = []
+        async with caller.watch(ListOperationIds(space_id)) as pages:
+            async for page in pages:
+                missing += [key for key in page if key not in held.entries]
+                if len(missing) > MAX_OPERATIONS:
+                    raise _too_much()
+        operations: list[Signed] = []
+        size = 0
+        for start in range(0, len(missing), _OPERATIONS_PER_PAGE):
+            asked = missing[start : start + _OPERATIONS_PER_PAGE]
+            fetched = await caller.call(FetchOperations(space_id, asked))
+            operations += [signed for signed in fetched[: len(asked)] if operation_id(signed) in asked]
+            if (size := size + sum(len(signed.body) for signed in fetched)) > _MAX_PULL_BYTES:
+                raise _too_much()
+        if peer_id in held.policy.former and not held.policy.includes(peer_id):
+            self._taken_from_outsiders[peer_id] += len(operations)
+            if self._taken_from_outsiders[peer_id] > _MAX_FROM_OUTSIDER:
+                raise _too_much()
+        await self._spaces.absorb(space_id, operations, peer_id)
+
+
+def _too_much() -> OperitError:
+    return OperitError("CONTROL_LOG_FULL", "A peer offered more control operations than it may. Unpair it.")

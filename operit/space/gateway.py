@@ -1,0 +1,151 @@
+"""Joining, on the side of the Space that is asked: taking requests in, and deciding them."""
+
+from typing import Literal
+
+import msgspec
+import trio
+
+from operit.access.keys import Signed
+from operit.api.rights import MANAGE, PAIRED
+from operit.link.codec import decode
+from operit.link.dispatch import Context, Emit, handler
+from operit.link.errors import FORBIDDEN, OperitError
+from operit.link.methods import Call, Watch, method
+from operit.link.world import World
+from operit.space import commands, rules
+from operit.space.commands import Application
+from operit.space.policy import JoinRecord, Policy
+from operit.space.spaces import Spaces
+from operit.store.local import ControlStore, LocalValue
+
+REQUEST_SECONDS = 24 * 3600
+_PROMISE_SECONDS = 3600
+_MAX_LIVE_REQUESTS = 10  # from one applicant, counting closed ones until they would have expired
+
+Verdict = Literal["pending", "admitted", "rejected", "cancelled"]
+
+
+@method("join.apply", peers=PAIRED)
+class Apply(Watch[Verdict]):
+    """Safe to repeat. Tells the request's state, now and when it changes."""
+
+    application: Signed
+
+
+@method("join.withdraw", peers=PAIRED)
+class WithdrawApplication(Call[None]):
+    request: str
+
+
+class Promise(msgspec.Struct, frozen=True):
+    """An approval given beforehand, with `--admit`."""
+
+    space_id: str
+    role: str
+    expires_at: float
+
+
+class Gateway:
+    def __init__(self, spaces: Spaces, control: ControlStore, world: World) -> None:
+        self._spaces = spaces
+        self._world = world
+        self._promises = LocalValue[dict[str, Promise]](control, "promises", dict[str, Promise], {})
+        self._logging = trio.Lock()
+
+    def pending(self) -> dict[str, JoinRecord]:
+        """The newest open request of each applicant."""
+        newest = {record.applicant: record for record in self._spaces.policy.requests.values()}
+        return {
+            applicant: record
+            for applicant, record in newest.items()
+            if record.state == "pending" and record.application.expires_at > self._world.now()
+        }
+
+    async def promise(self, node_id: str, role: str) -> None:
+        promise = Promise(self._spaces.policy.space_id, role, self._world.now() + _PROMISE_SECONDS)
+        await self._promises.update(lambda promises: promises | {node_id: promise})
+
+    async def admit(self, record: JoinRecord, role: str) -> dict[str, commands.Profile]:
+        nodes = newcomers(self._spaces.policy, record)
+        asked = record.application
+        await self._spaces.write(commands.Admit(asked.id, asked.source, record.applicant, nodes, role))
+        return nodes
+
+    @handler
+    async def apply(self, request: Apply, context: Context, emit: Emit[Verdict]) -> None:
+        application = decode(request.application.body, Application)
+        if request.application.signer != context.origin:
+            raise OperitError(FORBIDDEN, "A node can apply only for itself.")
+        told = None
+        while told in (None, "pending"):
+            change = self._spaces.changed.next()
+            async with self._logging:
+                verdict = await self._advance(request.application, application)
+            if verdict != told:
+                await emit(told := verdict)
+            else:
+                await change.wait()
+
+    @handler
+    async def withdraw(self, request: WithdrawApplication, context: Context) -> None:
+        record = self._spaces.policy.requests.get(request.request)
+        if record and record.state == "pending" and record.applicant == context.origin:
+            await self._spaces.write(commands.Withdraw(request.request))
+
+    async def _advance(self, signed: Signed, application: Application) -> Verdict:
+        # Not always the current Space: this node may have been merged into another meanwhile.
+        asked = self._spaces.logs.get(application.target)
+        if asked and application.source != application.target:
+            if (
+                application.id in asked.policy.admitted_requests
+                or application.nodes.keys() <= asked.policy.members.keys()
+            ):
+                return "admitted"
+            if (record := asked.policy.requests.get(application.id)) and record.state != "pending":
+                return record.state
+        if application.id not in self._spaces.policy.requests:
+            self._check_limits(signed.signer, application)
+            await self._spaces.write(commands.Ask(signed))
+        return "admitted" if await self._keep_promise(signed.signer) else "pending"
+
+    def _check_limits(self, applicant: str, application: Application) -> None:
+        now = self._world.now()
+        if not now < application.expires_at < now + 2 * REQUEST_SECONDS:
+            raise OperitError(
+                "REQUEST_EXPIRED", "The request has expired. Check both devices' clocks, and ask again."
+            )
+        earlier = [
+            record
+            for record in self._spaces.policy.requests.values()
+            if record.applicant == applicant
+            and record.state != "admitted"
+            and record.application.expires_at > now
+        ]
+        if len(earlier) >= _MAX_LIVE_REQUESTS:
+            raise OperitError(
+                "TOO_MANY_REQUESTS", f"This device has asked {len(earlier)} times. Try again tomorrow."
+            )
+
+    async def _keep_promise(self, applicant: str) -> bool:
+        policy, promise = self._spaces.policy, self._promises.value.get(applicant)
+        record = self.pending().get(applicant)
+        if not (promise and record and promise.space_id == policy.space_id):
+            return False
+        # It was made for one device, not for a whole Space that comes with it.
+        if promise.expires_at < self._world.now() or len(record.application.nodes) > 1:
+            return False
+        if not policy.can(self._spaces.own_id, MANAGE):
+            return False
+        rules.require_role(policy, promise.role)
+        await self.admit(record, promise.role)
+        await self._promises.update(lambda promises: {k: v for k, v in promises.items() if k != applicant})
+        return True
+
+
+def newcomers(policy: Policy, record: JoinRecord) -> dict[str, commands.Profile]:
+    """A node once removed comes back only by asking for itself."""
+    return {
+        node_id: profile
+        for node_id, profile in record.application.nodes.items()
+        if node_id == record.applicant or node_id not in policy.ever_removed
+    }

@@ -1,0 +1,229 @@
+"""A Space's control log: a graph of signed operations, and its replay into a policy. No I/O.
+
+An operation is judged twice. It is *rejected* if its author lacked the right in its own causal
+past, which never changes. It is *void* while a concurrent revocation undoes that right.
+"""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Annotated
+
+import msgspec
+
+from operit.access.keys import DeviceKey, Signed
+from operit.api.rights import MANAGE
+from operit.link.codec import decode, encode, raw
+from operit.link.errors import OperitError
+from operit.space import commands, rules
+from operit.space.commands import Command, Id, Time
+from operit.space.policy import ADMIN, Policy
+from operit.space.voiding import Claim, void_operations
+
+MAX_OPERATION_BYTES = 128 << 10
+MAX_OPERATIONS = 10_000
+_PURPOSE = b"operit control"
+_CACHED_STATES = 16
+_REVOKING = (commands.Remove, commands.Depart, commands.SetRole, commands.SetCapabilities, commands.Merge)
+
+
+class Body(msgspec.Struct, frozen=True):
+    space: str  # "" in the founding operation
+    parents: Annotated[tuple[Id, ...], msgspec.Meta(max_length=1024)]
+    at: Time  # for people only
+    command: msgspec.Raw
+
+
+class Entry(msgspec.Struct, frozen=True):
+    id: str
+    signed: Signed
+    author: str
+    body: Body
+    command: Command | None  # None if it can't be read
+    depth: int
+    bit: int  # sets of operations are integers, with one bit for each in order of arrival
+    past: int  # its ancestors
+    rejection: OperitError | None = None
+    rests_on: tuple[str, ...] = ()
+    revokes: tuple[str, ...] = ()
+    as_heir: bool = False  # its author was admin only for want of another
+    steps_down: bool = False
+
+
+def operation_id(signed: Signed) -> str:
+    return blake2b(signed.key + signed.body, digest_size=20, person=b"operit control").hexdigest()
+
+
+def sign(key: DeviceKey, space_id: str, parents: Iterable[str], at: float, command: object) -> Signed:
+    return key.sign(_PURPOSE, encode(Body(space_id, tuple(parents), at, raw(command))))
+
+
+def verify(signed: Signed) -> None:
+    if len(signed.body) > MAX_OPERATION_BYTES:
+        raise OperitError("BAD_OPERATION", f"It is over {MAX_OPERATION_BYTES:,} bytes.")
+    if not signed.is_valid(_PURPOSE):
+        raise OperitError("BAD_SIGNATURE", "Its signature is not that of its author.")
+
+
+class ControlLog:
+    def __init__(self, space_id: str) -> None:
+        self.space_id = space_id
+        self.entries: dict[str, Entry] = {}  # in order of arrival, which is causal
+        self.heads: tuple[str, ...] = ()
+        self._states: dict[int, Policy] = {}  # by set of operations; not yet `settled`
+        self._policy: Policy | None = None
+
+    @property
+    def policy(self) -> Policy:
+        if self._policy is None:
+            self._policy = self.unsettled().settled()
+        return self._policy
+
+    def unsettled(self) -> Policy:
+        return self._state_of(self._everything)
+
+    def copy(self) -> "ControlLog":
+        other = copy.copy(self)
+        other.entries, other._states = self.entries.copy(), self._states.copy()
+        return other
+
+    def add(self, signed: Signed) -> Entry:
+        """Raises only if it has no place in the graph. A bad command is kept, as rejected."""
+        key, body = operation_id(signed), decode(signed.body, Body)
+        if key in self.entries:
+            return self.entries[key]
+        if key != self.space_id and (body.space != self.space_id or not body.parents):
+            raise OperitError("WRONG_SPACE", "It belongs to another Space.")
+        if not all(parent in self.entries for parent in body.parents):
+            raise OperitError("BAD_OPERATION", "It follows operations that are missing.")
+        if len(self.entries) >= MAX_OPERATIONS:
+            raise OperitError(
+                "CONTROL_LOG_FULL",
+                f"The Space's log holds {MAX_OPERATIONS:,} operations. Start anew with `operit space recover`.",
+            )
+        depth = 1 + max((self.entries[parent].depth for parent in body.parents), default=0)
+        bit, past = 1 << len(self.entries), self._closure(body.parents)
+        entry = Entry(key, signed, signed.signer, body, None, depth, bit, past)
+        state = self._state_of(past)
+        try:
+            entry = msgspec.structs.replace(entry, command=decode(body.command, Command))
+            entry = self._judge(entry, state)
+            _apply(state := state.copy(), entry)
+        except OperitError as error:
+            entry = msgspec.structs.replace(entry, rejection=error)
+        self.entries[key] = entry
+        # Nothing in its past is concurrent with it, so it changes no verdict there.
+        self._remember(past | bit, state)
+        self.heads = tuple(sorted({*self.heads, key}.difference(body.parents)))
+        self._policy = None
+        return entry
+
+    def with_ancestors(self, keys: Iterable[str]) -> list[Entry]:
+        return self._entries_in(self._closure(keys))
+
+    def in_replay_order(self) -> list[Entry]:
+        return sorted(self.entries.values(), key=_replay_order)
+
+    def void(self) -> set[str]:
+        return _void([entry for entry in self.in_replay_order() if not entry.rejection])
+
+    @property
+    def _everything(self) -> int:
+        return (1 << len(self.entries)) - 1
+
+    def _closure(self, keys: Iterable[str]) -> int:
+        operations = 0
+        for key in keys:
+            operations |= self.entries[key].past | self.entries[key].bit
+        return operations
+
+    def _entries_in(self, operations: int) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.bit & operations]
+
+    def _state_of(self, operations: int) -> Policy:
+        if (state := self._states.get(operations)) is None:
+            state = Policy(self.space_id)
+            for entry in self._standing(operations):
+                _apply(state, entry)
+            self._remember(operations, state)
+        return state
+
+    def _standing(self, operations: int) -> list[Entry]:
+        allowed = sorted(
+            (each for each in self._entries_in(operations) if not each.rejection), key=_replay_order
+        )
+        void = _void(allowed)
+        return [entry for entry in allowed if entry.id not in void]
+
+    def _remember(self, operations: int, state: Policy) -> None:
+        self._states[operations] = state
+        if len(self._states) > _CACHED_STATES:
+            del self._states[next(iter(self._states))]
+
+    def _judge(self, entry: Entry, state: Policy) -> Entry:
+        command, author = entry.command, entry.author
+        assert command is not None
+        if entry.id == self.space_id and isinstance(command, commands.Found):
+            return entry
+        before = state.settled()
+        rules.check(before, author, command)
+        after = before.copy()
+        after.apply(entry.id, author, command)
+        rules.check_outcome(before, after)
+
+        member = before.members[author]
+        rests_on = [member.granted_by, before.roles.get(member.role, before.roles[ADMIN]).defined_by]
+        if as_heir := member.granted_by is None:
+            causes = [each.id for each in self._standing(entry.past) if isinstance(each.command, _REVOKING)]
+            rests_on = [state.members[author].granted_by, *causes]
+        reduced = [
+            node_id
+            for node_id in before.members
+            if node_id not in after.members
+            or (before.can(node_id, MANAGE) and not after.can(node_id, MANAGE))
+        ]
+        if isinstance(command, commands.Confirm):
+            reduced = [command.node]
+        return msgspec.structs.replace(
+            entry,
+            rests_on=tuple(filter(None, rests_on)),
+            revokes=tuple(node_id for node_id in reduced if node_id != author),
+            as_heir=as_heir,
+            steps_down=author in reduced and before.can(author, MANAGE),
+        )
+
+
+def _replay_order(entry: Entry) -> tuple[int, str]:
+    return entry.depth, entry.id
+
+
+def _apply(policy: Policy, entry: Entry) -> None:
+    assert entry.command is not None
+    if entry.as_heir:  # from here on it is admin in its own right, whomever it appoints
+        policy.amend(entry.author, role=ADMIN, granted_by=entry.id)
+    policy.apply(entry.id, entry.author, entry.command)
+    if entry.steps_down:
+        policy.unconfirmed |= {entry.author}
+
+
+def _void(allowed: list[Entry]) -> set[str]:
+    revocations: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in allowed:
+        for node_id in entry.revokes:
+            revocations[node_id].append(entry)
+    if not revocations:
+        return set()
+    claims = {}
+    for entry in allowed:
+        threats = [
+            other.id
+            for other in revocations.get(entry.author, ())
+            if not (other.bit & entry.past or entry.bit & other.past)
+        ]
+        # Anyone may always go.
+        leaving = isinstance(entry.command, commands.Depart)
+        claims[entry.id] = (
+            Claim((), (), False) if leaving else Claim(entry.rests_on, threats, bool(entry.revokes))
+        )
+    return void_operations(claims)

@@ -1,0 +1,214 @@
+"""The control logs that this node holds, and the one Space that it is in.
+
+Only this node's own replay changes that: it follows a merge, or finds itself excluded and starts anew.
+"""
+
+import logging
+from collections.abc import Sequence
+
+import trio
+
+from operit.access.keys import DeviceKey, Signed
+from operit.api.rights import MANAGE
+from operit.journal.audit import Audit
+from operit.link.codec import decode, encode
+from operit.link.errors import OperitError
+from operit.link.signal import Latest, Signal
+from operit.link.world import World
+from operit.space import commands
+from operit.space.commands import Command, Profile
+from operit.space.log import Body, ControlLog, Entry, operation_id, sign, verify
+from operit.space.policy import Policy
+from operit.store.local import ControlStore, LocalValue
+
+_SHELF = "control log"
+_DEPARTURES = (commands.Depart, commands.Remove, commands.Merge)
+
+log = logging.getLogger(__name__)
+
+
+class Spaces:
+    def __init__(
+        self, key: DeviceKey, profile: Profile, control: ControlStore, audit: Audit, world: World
+    ) -> None:
+        """Call `settle` before anything else."""
+        self.own_id = key.node_id
+        self.logs: dict[str, ControlLog] = {}
+        self.current = Latest(Policy(""))
+        self.changed = Signal()  # for any log, not only the current one
+        self._key = key
+        self._profile = profile
+        self._control = control
+        self._audit = audit
+        self._world = world
+        self._space_id = LocalValue[str](control, "space", str, "")
+        self._writing = trio.StrictFIFOLock()
+        for key_, stored in control.shelf(_SHELF).items():
+            signed = decode(stored, Signed)
+            space_id = decode(signed.body, Body).space or key_
+            self.logs.setdefault(space_id, ControlLog(space_id)).add(signed)
+
+    @property
+    def policy(self) -> Policy:
+        return self.current.value
+
+    def name_of(self, node_id: str) -> str:
+        known = (each for each in self._policies() if node_id in each.members or node_id in each.former)
+        return next(known, self.policy).name_of(node_id)
+
+    def was_ever_member(self, node_id: str) -> bool:
+        return any(node_id in each.members or node_id in each.former for each in self._policies())
+
+    def merge_trail(self) -> list[str]:
+        """The Spaces that this node has been merged on into, as far as the logs held can tell."""
+        trail = [self._space_id.value]
+        while (held := self.logs.get(trail[-1])) and (into := held.policy.destination_of(self.own_id)):
+            if into in trail:
+                break  # crossed merges, of which one side is still unheard
+            trail.append(into)
+        return trail[1:]
+
+    async def settle(self) -> None:
+        async with self._writing:
+            await self._settle()
+
+    async def write(self, command: Command, space_id: str | None = None) -> None:
+        """Validate, sign and log. A refusal logs nothing."""
+        async with self._writing:
+            await self._write(space_id or self._space_id.value, command)
+            await self._settle()
+
+    async def leave(self) -> None:
+        async with self._writing:
+            await self._depart()
+            await self._found()
+            await self._settle()
+
+    async def merge_into(self, target: str) -> None:
+        """Take this Space's members along to one that has admitted them."""
+        async with self._writing:
+            source = self.logs[self._space_id.value].policy
+            admitted = tuple(node for node in source.members if node in self.logs[target].policy.members)
+            if source.can(self.own_id, MANAGE):
+                await self._write(source.space_id, commands.Merge(target, admitted))
+            else:
+                await self._depart()
+                await self._space_id.set(target)
+            await self._settle()
+
+    async def absorb(self, space_id: str, operations: Sequence[Signed], sender: str) -> None:
+        """Add a peer's operations. From one that isn't a member, only proofs of departure count."""
+        async with self._writing:
+            held = self.logs.get(space_id, ControlLog(space_id))
+            trial = held.copy()
+            problems = await self._world.run_blocking(lambda: _add_valid(trial, operations))
+            new = [entry for entry in trial.entries.values() if entry.id not in held.entries]
+            if not trial.policy.includes(sender):
+                proofs = [
+                    each.id for each in new if isinstance(each.command, _DEPARTURES) and not each.rejection
+                ]
+                new = [entry for entry in trial.with_ancestors(proofs) if entry.id not in held.entries]
+                trial = held.copy()
+                await self._world.run_blocking(lambda: _add_valid(trial, [entry.signed for entry in new]))
+            for problem in problems + [entry.rejection for entry in new if entry.rejection]:
+                self._audit.record("control_rejected", previous_hop=sender, reason=problem.code)
+            if new:
+                await self._keep(trial, new)
+                self._report_void(held, trial)
+                await self._settle()
+
+    def _policies(self) -> list[Policy]:
+        return [self.policy, *(each.policy for each in reversed(self.logs.values()))]
+
+    async def _write(self, space_id: str, command: Command) -> None:
+        trial = self.logs[space_id].copy()
+        entry = trial.add(sign(self._key, space_id, trial.heads[:1024], self._world.now(), command))
+        if entry.command is None:
+            raise OperitError(
+                "BAD_REQUEST",
+                "A name must be one line of 1 to 64 characters, and a role's name up to 32 lower-case "
+                "letters, digits, '-' and '_'.",
+            )
+        if entry.rejection:
+            raise entry.rejection
+        verify(entry.signed)
+        await self._keep(trial, [entry])
+
+    async def _keep(self, grown: ControlLog, entries: Sequence[Entry]) -> None:
+        await self._control.put(_SHELF, {entry.id: encode(entry.signed) for entry in entries})
+        self.logs[grown.space_id] = grown
+
+    async def _depart(self) -> None:
+        if self.own_id in self.logs[self._space_id.value].policy.members:
+            await self._write(self._space_id.value, commands.Depart())
+
+    async def _found(self) -> None:
+        signed = sign(
+            self._key, "", (), self._world.now(), commands.Found(self._profile, self._world.new_id())
+        )
+        fresh = ControlLog(operation_id(signed))
+        await self._keep(fresh, [fresh.add(signed)])
+        await self._space_id.set(fresh.space_id)
+
+    async def _settle(self) -> None:
+        """Do what the logs now ask of this node, and publish the result.
+
+        It is shielded: the operations are on disk by now, and nothing else would come back to finish.
+        """
+        with trio.CancelScope(shield=True):
+            last = self.logs.get([self._space_id.value, *self.merge_trail()][-1])
+            if last and self.own_id in last.policy.members:
+                await self._space_id.set(last.space_id)
+            elif not self._space_id.value or (last and not last.policy.includes(self.own_id)):
+                await self._found()
+            current = self.logs[self._space_id.value]
+            if self.own_id in current.policy.members:
+                await self._do_duties(current.policy)
+                self._publish(self.logs[current.space_id].policy)
+            else:  # merged away, into a Space whose log hasn't come yet
+                self._publish(current.unsettled().settled(with_merges=False))
+
+    async def _do_duties(self, policy: Policy) -> None:
+        duties: list[Command] = []
+        if policy.members[self.own_id].profile != self._profile:
+            duties.append(commands.SetProfile(self._profile))
+        if policy.can(self.own_id, MANAGE):
+            duties += [commands.Confirm(node) for node in sorted(policy.unconfirmed - {self.own_id})]
+        try:
+            for duty in duties:
+                await self._write(policy.space_id, duty)
+        except OperitError as error:
+            log.warning("Could not update the Space's log: %s", error)
+
+    def _publish(self, policy: Policy) -> None:
+        old = self.policy
+        if old.space_id:
+            for node_id in old.members | policy.members:
+                if (standing := _standing(policy, node_id)) != _standing(old, node_id):
+                    self._audit.record("membership_changed", node_id=node_id, result=standing)
+            if old.space_id != policy.space_id:
+                log.info("This device is now in the Space %r", policy.name)
+                self._audit.record("space_changed", result=policy.space_id)
+        self.current.publish(policy)
+        self.changed.fire()
+
+    def _report_void(self, old: ControlLog, new: ControlLog) -> None:
+        for key in sorted(new.void() - old.void()):
+            self._audit.record("control_void", actor=new.entries[key].author, reason=f"operation {key[:12]}")
+
+
+def _add_valid(target: ControlLog, operations: Sequence[Signed]) -> list[OperitError]:
+    problems = []
+    for signed in operations:
+        try:
+            verify(signed)
+            target.add(signed)
+        except OperitError as problem:
+            problems.append(problem)
+    return problems[:16]
+
+
+def _standing(policy: Policy, node_id: str) -> str:
+    if member := policy.members.get(node_id):
+        return member.role if member.connected else f"{member.role}, disconnected"
+    return "not a member"
