@@ -1,0 +1,230 @@
+"""Taking a request to the node that its key is bound to, and keeping one stream going as that changes.
+
+The origin opens each leg itself, so many switches never build a chain.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+import trio
+
+from operit.journal.audit import Audit
+from operit.link.caller import next_reply
+from operit.link.codec import decode, encode, raw
+from operit.link.dispatch import Endpoint
+from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
+from operit.link.messages import Binding, Channel, Done, Failed, Item, Moved, Reply, Request, RouteContext
+from operit.link.methods import Call, Method
+from operit.routing.forwarder import UNDELIVERED
+from operit.routing.reach import Reach
+from operit.space.spaces import Spaces
+from operit.store.bindings import bind, clock_of, read_binding
+from operit.store.operations import Clock
+from operit.store.store import Store
+from operit.store.transaction import Transaction
+
+TAKEOVER_GRACE_SECONDS = 3
+RECOVERY_SECONDS = 15
+_RETRY_SECONDS = 0.25
+_CATCH_UP_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Barrier(Protocol):
+    async def wait_for(self, clock: Clock, source: str) -> None: ...
+
+    async def catch_up(self, source: str | None = None) -> None:
+        """Pull what is new from one member, or from all that are near. Failures are ignored."""
+
+
+class _Journey:
+    """What has become of one request so far."""
+
+    def __init__(self, endpoint: Endpoint, request: Method, upstream: Channel, requester: str | None) -> None:
+        assert endpoint.route
+        self.route = endpoint.route
+        self.key: str = getattr(request, self.route.key)
+        self.upstream = upstream
+        self.requester = requester
+        self.carried: RouteContext | None = None  # from a transition; it may be newer than the local Binding
+        self.last_item: msgspec.Raw | None = None
+        self.maybe_at: str | None = None  # a node that the request may have reached, with no answer
+        self.troubled_since = math.inf
+        self._endpoint = endpoint
+        self._request = request
+
+    @property
+    def may_take_over(self) -> bool:
+        return self.route.unreachable == "take_over" and self.last_item is None and self.maybe_at is None
+
+    def request_for(self, target: str) -> Method:
+        """A node knows a request that it has had before. Any other might run it a second time."""
+        if self.route.resume is None or (self.last_item is None and self.maybe_at in (None, target)):
+            return self._request
+        last = self.last_item and decode(self.last_item, self._request.declaration.item)
+        return self.route.resume(self._endpoint.service, self._request, last)
+
+    def troubled_for(self) -> float:
+        self.troubled_since = min(self.troubled_since, trio.current_time())
+        return trio.current_time() - self.troubled_since
+
+
+class BindingFollower:
+    def __init__(
+        self,
+        reach: Reach,
+        spaces: Spaces,
+        store: Store,
+        barrier: Barrier,
+        redial: Callable[[], None],
+        audit: Audit,
+    ) -> None:
+        self._reach = reach
+        self._spaces = spaces
+        self._store = store
+        self._barrier = barrier
+        self._redial = redial
+        self._audit = audit
+
+    async def meet(self, route: RouteContext, sender: str) -> None:
+        """Before a routed request runs here. The clock covers the Binding's own operation, so that comes too."""
+        await self._barrier.wait_for(route.required_clock, sender)
+
+    def can_run_on(self, node_id: str) -> bool:
+        return self._reach.reaches(node_id) and self._reach.policy.value.can_run_chats(node_id)
+
+    async def follow(
+        self, endpoint: Endpoint, request: Request, upstream: Channel, requester: str | None
+    ) -> msgspec.Raw:
+        assert endpoint.route
+        resolved = await endpoint.route.resolver(endpoint.service, endpoint.decode(request))
+        journey = _Journey(endpoint, resolved, upstream, requester)
+        while True:
+            route = await self._route_of(journey)
+            bound = route.binding.node_id
+            ending = await self._leg(journey, bound, route) if self.can_run_on(bound) else None
+            if ending is None and not journey.may_take_over:
+                # What has synced may be answer enough. If not, the handler points at the bound node again.
+                ending = await self._leg(journey, self._reach.own_id, RouteContext(route.binding, {}))
+            match ending:
+                case Done(value):
+                    await self._read_own_writes(bound)
+                    return value
+                case Failed(code, message):
+                    raise OperitError(code, message)
+                case Moved(moved) if moved.binding.version > route.binding.version:
+                    journey.carried = moved
+                    if journey.may_take_over:  # a takeover must outrank it, so it has to be in the store
+                        await self.meet(moved, bound)
+                case _:
+                    await self._be_patient(journey, route.binding)
+
+    async def deliver(self, request: Call[None], route: RouteContext) -> None:
+        """The source's half of a transition. The origin does the same, so losing either strands nothing."""
+        message = Request(request.declaration.name, raw(request), route)
+        deadline = trio.current_time() + RECOVERY_SECONDS
+        while True:
+            try:
+                async with self._reach.caller(route.binding.node_id).open(message, "call") as channel:
+                    await next_reply(channel)
+                return
+            except OperitError as error:
+                if error.code not in (*UNDELIVERED, LINK_LOST) or trio.current_time() > deadline:
+                    raise
+            await trio.sleep(_RETRY_SECONDS)
+
+    async def _route_of(self, journey: _Journey) -> RouteContext:
+        binding = await self._store.read(lambda db: read_binding(db, journey.key))
+        if journey.carried and binding and journey.carried.binding.version > binding.version:
+            return journey.carried
+        if binding is None:
+            if journey.last_item:
+                raise OperitError("DELETED", "It has been deleted.")
+            raise OperitError(
+                "BINDING_MISSING", "It isn't bound to a device. Mend that with `operit chat move`."
+            )
+        if not self._spaces.was_ever_member(binding.node_id) and journey.may_take_over:
+            raise OperitError(
+                "BINDING_INVALID",
+                f"It is bound to {binding.node_id[:8]}, which was never in a Space with this device. "
+                "Bind it to a member with `operit chat move`.",
+            )
+        # Running needs all that the origin knows. Looking and cancelling mustn't wait for that much.
+        clock = self._store.state.frontier if journey.route.unreachable == "take_over" else clock_of(binding)
+        return RouteContext(binding, clock)
+
+    async def _leg(self, journey: _Journey, target: str, route: RouteContext) -> Done | Failed | Moved | None:
+        """Pass one node's items upstream. Returns its ending, or None if the way to it failed."""
+        method = journey.request_for(target)
+        request = Request(method.declaration.name, raw(method), route, requester=journey.requester)
+        began = trio.current_time()
+        try:
+            async with self._reach.caller(target).open(request, method.declaration.kind) as channel:
+                while isinstance(reply := decode(await channel.receive(), Reply), Item):
+                    journey.last_item, journey.troubled_since = reply.value, math.inf
+                    await journey.upstream.send(encode(reply))
+        except OperitError as error:
+            if error.code in UNDELIVERED:
+                return None
+            if error.code != LINK_LOST:
+                raise
+            journey.maybe_at = journey.maybe_at or target
+            if trio.current_time() - began > 1:
+                journey.troubled_since = math.inf  # it worked for a while, so this is a new outage
+            return None
+        if journey.maybe_at == target:
+            journey.maybe_at = None
+        ending: Done | Failed | Moved = reply
+        return ending
+
+    async def _be_patient(self, journey: _Journey, binding: Binding) -> None:
+        if journey.troubled_since == math.inf:
+            self._redial()
+        waited = journey.troubled_for()
+        if journey.may_take_over:
+            if waited >= TAKEOVER_GRACE_SECONDS or not self._reach.policy.value.can_run_chats(
+                binding.node_id
+            ):
+                return await self._take_over(binding)
+        elif waited >= RECOVERY_SECONDS:
+            name = self._spaces.name_of(binding.node_id)
+            raise OperitError(
+                NODE_UNREACHABLE,
+                f"{name} can't be reached, and may still be running this. Look again with `operit chat attach`, "
+                "or go on here with `operit chat resume`.",
+            )
+        with trio.move_on_after(_RETRY_SECONDS):
+            await self._reach.routes.next().wait()
+
+    async def _take_over(self, expected: Binding) -> None:
+        def compare_and_write(transaction: Transaction) -> Binding | None:
+            if read_binding(transaction.db, expected.key) != expected:
+                return None  # the caller reads it again
+            with transaction.operation(expected.key) as writer:
+                return bind(writer, expected.key, self._reach.own_id, taken_from=expected.node_id)
+
+        with trio.move_on_after(_CATCH_UP_SECONDS):
+            await self._barrier.catch_up()
+        if binding := await self._store.write(compare_and_write):
+            log.info("Took %s over from %s", binding.key, self._spaces.name_of(expected.node_id))
+            audit_binding(self._audit, binding, "takeover")
+
+    async def _read_own_writes(self, node_id: str) -> None:
+        """So that what the client reads next holds what it has just been shown."""
+        if node_id != self._reach.own_id:
+            with trio.move_on_after(_CATCH_UP_SECONDS):
+                await self._barrier.catch_up(node_id)
+
+
+def audit_binding(audit: Audit, binding: Binding, reason: str) -> None:
+    audit.record(
+        "binding_changed",
+        chat_id=binding.key,
+        node_id=binding.node_id,
+        generation=binding.generation,
+        reason=reason,
+    )

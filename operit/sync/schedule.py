@@ -1,0 +1,37 @@
+"""When to exchange with a peer, and how much to send at once. No I/O."""
+
+from collections.abc import Iterator
+
+from operit.store.operations import Operation
+from operit.store.pages import Page
+
+FIRST_BACKOFF_SECONDS = 2
+MAX_BACKOFF_SECONDS = 60
+PAGES_PER_ROUND = 64
+# Small enough to show progress on a slow line, and to keep one transaction short at the receiver.
+MESSAGE_BYTES = 512 << 10
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._seconds = 0
+
+    def failed(self) -> int:
+        """How long to wait now."""
+        self._seconds = min(max(2 * self._seconds, FIRST_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
+        return self._seconds
+
+    def succeeded(self) -> None:
+        self._seconds = 0
+
+
+def messages_of(page: Page) -> Iterator[list[Operation]]:
+    """Cut between operations, each of which is a whole transaction."""
+    start = size = 0
+    for end, operation_size in enumerate(page.sizes):
+        if size and size + operation_size > MESSAGE_BYTES:
+            yield page.operations[start:end]
+            start, size = end, 0
+        size += operation_size
+    if size:
+        yield page.operations[start:]
