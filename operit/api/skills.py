@@ -49,3 +49,11 @@ def parse_skill(text: str, source: str) -> Skill:
             f'needs a "description" of up to {MAX_DESCRIPTION_CHARACTERS:,} characters: when to use it.'
         )
     return Skill(name.lower(), " ".join(description.split()))
+
+
+def read_description(text: str) -> str:
+    """For a prompt, which a bad skill that came from another device must not hold up."""
+    try:
+        return parse_skill(text, SKILL_FILE).description
+    except OperitError:
+        return ""

@@ -1,6 +1,6 @@
 import pytest
 
-from operit.client.skills import Skill, parse_skill
+from operit.api.skills import Skill, parse_skill
 from operit.link.errors import OperitError
 
 CLEAN = "---\nname: pdf-forms\ndescription: Fill in PDF forms.\n---\n# Steps\n\n---\nname: not-this\n"

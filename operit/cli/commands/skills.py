@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 
 from operit.api.files import ListFiles, RemoveFiles
+from operit.api.skills import SKILL_FILE, Skill, parse_skill
 from operit.cli.framework import Group, connected
 from operit.cli.inputs import PATH, file_text
 from operit.cli.output import Output
 from operit.cli.text import count
 from operit.cli.transfer import files_at, read_small, upload
 from operit.client.connection import gather
-from operit.client.skills import SKILL_FILE, Skill, parse_skill
 from operit.link.caller import Caller
 from operit.link.errors import OperitError
 from operit.store.layout import SKILLS

@@ -1,0 +1,98 @@
+"""Keeping a long chat within the model's context. A summary is an entry, so it syncs with the rest."""
+
+from collections.abc import Sequence
+
+from operit.agent.line import visible
+from operit.agent.surroundings import Models
+from operit.api.messages import Message
+from operit.data.entries import Entry, Summary
+from operit.data.settings import ModelProfile
+from operit.models.provider import Piece, Prompt
+
+_FULL = 0.8  # of the context
+_KEPT = 0.25
+_WORTH_CUTTING = 0.05
+_BYTES_PER_TOKEN = 3  # cautious for prose, about right for code and for Chinese in UTF-8
+_IMAGE_TOKENS = 1500
+
+_INSTRUCTIONS = """\
+Summarise this conversation between a user and an agent, for the agent, which goes on from your summary \
+alone. Keep the user's requests and constraints, decisions, exact paths, names and commands, which device \
+each thing is on, what was done and must not be repeated, and what is left to do. Answer with the summary only."""
+
+
+def tokens_in(message: Message) -> int:
+    size = len(message.text.encode()) + sum(len(call.arguments) + 30 for call in message.calls)
+    return 4 + size // _BYTES_PER_TOKEN + _IMAGE_TOKENS * len(message.images)
+
+
+def is_nearly_full(line: Sequence[Entry], fixed_bytes: int, context_tokens: int) -> bool:
+    """Goes by the provider's last count, and estimates only what came after it."""
+    summary, entries = visible(line)
+    tokens, counts_hold = 0, True
+    for entry in reversed(entries):
+        counts_hold &= entry.summary is None  # those before a summary counted what it has replaced
+        if message := entry.message:
+            if counts_hold and message.usage and message.usage.input_tokens:
+                return (
+                    tokens + message.usage.input_tokens + message.usage.output_tokens > _FULL * context_tokens
+                )
+            tokens += tokens_in(message)
+    return tokens + (fixed_bytes + len(summary.encode())) // _BYTES_PER_TOKEN > _FULL * context_tokens
+
+
+def choose_cut(entries: Sequence[Entry], kept_tokens: float) -> int:
+    """How many entries to summarise. What is kept never starts with a result, so no call is parted from one."""
+    cut = len(entries)
+    for index in reversed(range(len(entries))):
+        if message := entries[index].message:
+            kept_tokens -= tokens_in(message)
+            if kept_tokens < 0:
+                break
+            if message.role != "tool":
+                cut = index
+    return cut
+
+
+async def summarise(
+    line: Sequence[Entry], profile: ModelProfile, models: Models, *, overflowed: bool
+) -> Summary | None:
+    """None if there is too little to cut."""
+    earlier, entries = visible(line)
+    # After an overflow the profile's figure is known to be too high, so go by what didn't fit.
+    total = sum(tokens_in(entry.message) for entry in entries if entry.message)
+    context = min(profile.context_tokens, total) if overflowed else profile.context_tokens
+    cut = entries[: choose_cut(entries, _KEPT * context)]
+    messages = [entry.message for entry in cut if entry.message]
+    if len(messages) < 2 or sum(map(tokens_in, messages)) < _WORTH_CUTTING * context:
+        return None
+
+    async def ignore(_: Piece) -> None:
+        pass
+
+    room = max(2000, int(context * _BYTES_PER_TOKEN * 0.4))
+    record = _within(room, [earlier, *map(_as_text, messages)])
+    reply = await models.complete(profile, Prompt(_INSTRUCTIONS, [Message("user", record)], ()), ignore)
+    text = _shortened(reply.text.strip() or record, room // 3)
+    kept_request = any(entry.message and entry.message.role == "user" for entry in entries[len(cut) :])
+    requests = [entry.message.text for entry in line if entry.message and entry.message.role == "user"]
+    if requests and not kept_request:
+        text += f"\n\nThe user's latest message, in their own words:\n{_shortened(requests[-1], room // 3)}"
+    return Summary(text, cut[-1].id)
+
+
+def _as_text(message: Message) -> str:
+    calls = "".join(f"\n{call.name}({call.arguments})" for call in message.calls)
+    return f"[{message.tool or message.role}] {message.text}{calls}"
+
+
+def _within(room: int, parts: list[str]) -> str:
+    """Shorten the longest parts first: they are mostly tool output."""
+    limit = max(map(len, parts))
+    while limit > 80 and sum(min(len(part), limit) for part in parts) > room:
+        limit = limit * 3 // 4
+    return _shortened("\n\n".join(_shortened(part, limit) for part in parts if part), room)
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]} […] {text[-(limit // 2) :]}"

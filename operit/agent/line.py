@@ -1,0 +1,96 @@
+"""Extending one line of a chat, and what a model may be shown of it. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, Unpack
+
+from operit.api.messages import Message, ToolCall
+from operit.data.entries import Entry, Finished, HandedOff, Started, Summary
+from operit.link.world import World
+
+
+class Marks(TypedDict, total=False):
+    queued_id: str
+    started: Started
+    handed_off: HandedOff
+    finished: Finished
+    summary: Summary
+
+
+class Pen:
+    """Makes the entries that follow `last`, under one Binding version."""
+
+    def __init__(
+        self, chat: str, last: Entry | None, version: tuple[int, str], node_id: str, world: World
+    ) -> None:
+        self.last = last
+        self._chat = chat
+        self._version = version
+        self._node_id = node_id
+        self._world = world
+
+    def write(self, turn: str, message: Message | None = None, **marks: Unpack[Marks]) -> Entry:
+        # A turn is named after the entry that starts it.
+        entry_id = turn if "started" in marks else self._world.new_id()
+        parent, depth = (self.last.id, self.last.depth + 1) if self.last else (None, 0)
+        self.last = Entry(
+            self._chat,
+            entry_id,
+            parent,
+            depth,
+            *self._version,
+            self._node_id,
+            self._world.now(),
+            turn,
+            message,
+            **marks,
+        )
+        return self.last
+
+
+def notice(text: str) -> Message:
+    return Message("notice", text)
+
+
+def result_of(call: ToolCall, ok: bool, text: str) -> Message:
+    return Message("tool", text, call_id=call.id, tool=call.name, ok=ok)
+
+
+def unanswered(newest_first: Iterable[Entry]) -> tuple[list[ToolCall], str]:
+    """The calls at the end of a line that have no result, and the node that was to run them."""
+    answered = set()
+    for entry in newest_first:
+        if (message := entry.message) and message.role != "tool":
+            return [call for call in message.calls if call.id not in answered], entry.node_id
+        if message:
+            answered.add(message.call_id)
+    return [], ""
+
+
+def visible(line: Sequence[Entry]) -> tuple[str, list[Entry]]:
+    """The latest summary, and the entries that it doesn't stand for."""
+    summary = next((entry.summary for entry in reversed(line) if entry.summary), None)
+    if summary is None:
+        return "", list(line)
+    start = next((index + 1 for index, entry in enumerate(line) if entry.id == summary.through), 0)
+    return summary.text, list(line[start:])
+
+
+def for_model(line: Sequence[Entry]) -> list[Message]:
+    """Each call is followed by exactly one result, whatever an import or a branch has left."""
+    summary, entries = visible(line)
+    messages = [notice(f"The earlier part of this chat, in summary:\n\n{summary}")] if summary else []
+    waiting: dict[str, ToolCall] = {}
+    for message in [*(entry.message for entry in entries if entry.message), None]:
+        if message and message.role == "tool":
+            if waiting.pop(message.call_id, None):
+                messages.append(message)
+            continue
+        if waiting:
+            messages += [
+                result_of(call, False, "No result was recorded; outcome unknown.")
+                for call in waiting.values()
+            ]
+        if message:
+            messages.append(message)
+            waiting = {call.id: call for call in message.calls}
+    return messages

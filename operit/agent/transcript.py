@@ -1,0 +1,214 @@
+"""What one continuation writes: entries to the store, and the step under way to the session journal.
+
+Every commit also checks the fence, in the same transaction, and one comes before each model
+request and each tool call.
+"""
+
+from collections.abc import Callable, Sequence
+from sqlite3 import Connection
+from typing import TypeVar, Unpack
+
+import msgspec
+from msgspec.structs import replace
+
+from operit.agent.line import Marks, Pen, result_of, unanswered
+from operit.api.messages import Message
+from operit.data.entries import Entry, Finished, HandedOff
+from operit.data.turns import Continuation, is_cancelled, save_continuation, waiting_messages
+from operit.journal.sessions import Reasoning, SessionEvent, SessionStore, StepStarted, Text
+from operit.link.messages import Binding
+from operit.link.signal import Signal
+from operit.link.world import World
+from operit.models.provider import Piece
+from operit.store.bindings import bind, read_binding
+from operit.store.store import Store
+from operit.store.transaction import Transaction, Writer
+
+T = TypeVar("T")
+
+COMPLETED = Finished("completed")
+CANCELLED = Finished("cancelled", "CANCELLED", "The turn was cancelled.")
+FENCED = Finished(
+    "interrupted", "SUPERSEDED", "This chat was moved to another device, so the turn stopped here."
+)
+
+
+class Stopped(Exception):
+    def __init__(self, ending: Finished) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+
+class Tail(msgspec.Struct, frozen=True):
+    """Where in the journal the step under way begins, and the depth that its entry will have."""
+
+    depth: int
+    offset: int
+
+
+def reason_to_stop(db: Connection, continuation: Continuation) -> Finished | None:
+    if is_cancelled(db, continuation.chat, continuation.turn):
+        return CANCELLED
+    return None if _is_bound(db, continuation) else FENCED
+
+
+def _is_bound(db: Connection, continuation: Continuation) -> bool:
+    binding = read_binding(db, continuation.chat)
+    return binding is not None and binding.version == continuation.version
+
+
+class Transcript:
+    def __init__(
+        self,
+        continuation: Continuation,
+        line: list[Entry],
+        node_id: str,
+        store: Store,
+        sessions: SessionStore,
+        progress: Signal,
+        world: World,
+    ) -> None:
+        self.continuation = continuation
+        self.line = line  # the pending entries included
+        self.tail: Tail | None = None
+        self.ending: Finished | Binding | None = None  # once it is committed
+        self._committed = len(line)
+        self._pieces: list[Piece] = []
+        self._node_id = node_id
+        self._store = store
+        self._sessions = sessions
+        self._progress = progress
+        self._world = world
+
+    @property
+    def committed_depth(self) -> int:
+        return self.line[self._committed - 1].depth
+
+    def add(self, message: Message | None = None, **marks: Unpack[Marks]) -> None:
+        """It is committed with the next checkpoint, so that a step costs as few commits as it can."""
+        self.line.append(self._pen().write(self.continuation.turn, message, **marks))
+        self._pieces = []
+
+    def keep_partial_reply(self) -> bool:
+        """Watchers have seen the pieces, so they must become the message that their cursors point into."""
+        text, reasoning = (
+            "".join(p.text for p in self._pieces if p.kind == kind) for kind in ("text", "reasoning")
+        )
+        if text or reasoning:
+            self.add(Message("assistant", text, reasoning=reasoning))
+        return bool(text or reasoning)
+
+    def drop_pending(self) -> None:
+        del self.line[self._committed :]
+
+    async def checkpoint(self, *, take_queued: bool) -> None:
+        """Commit what is pending. Raises `Stopped` if this node may not take another step."""
+
+        def check(transaction: Transaction, pen: Pen, added: list[Entry]) -> Finished | None:
+            stop = reason_to_stop(transaction.db, self.continuation)
+            if take_queued and not stop:
+                self._take_queued(transaction, pen, added)
+            return stop
+
+        if stop := await self._commit(after=check):
+            raise Stopped(stop)
+
+    async def begin_step(self) -> None:
+        depth = self.committed_depth + 1
+        self.tail = Tail(depth, await self._sessions.append(self.continuation.chat, StepStarted(depth)))
+
+    async def journal(self, event: SessionEvent) -> None:
+        await self._sessions.append(self.continuation.chat, event)
+        self._progress.fire()
+
+    async def stream(self, piece: Piece) -> None:
+        self._pieces.append(piece)
+        await self.journal(Text(piece.text) if piece.kind == "text" else Reasoning(piece.text))
+
+    async def complete(self) -> bool:
+        """False if a message was queued meanwhile, so the turn goes on."""
+
+        def end(writer: Writer, pen: Pen, added: list[Entry]) -> Finished | None:
+            stop = reason_to_stop(writer.db, self.continuation)
+            if not stop and waiting_messages(writer.db, self.continuation.chat):
+                return None
+            return self._end(writer, pen, added, stop or COMPLETED)
+
+        self.ending = await self._commit(within=end)
+        return self.ending is not None
+
+    async def stop(self, ending: Finished) -> None:
+        def end(writer: Writer, pen: Pen, added: list[Entry]) -> Finished:
+            # Otherwise the calls stay open until the next turn mends them: closing them here would
+            # leave a branch that adds nothing, if another device has gone on meanwhile.
+            if ending == CANCELLED and _is_bound(writer.db, self.continuation):
+                for index, call in enumerate(unanswered(reversed(self.line))[0]):
+                    text = "Not run: the user cancelled." if index else "The user cancelled; outcome unknown."
+                    _record(writer, added, pen.write(self.continuation.turn, result_of(call, False, text)))
+            return self._end(writer, pen, added, ending)
+
+        self.keep_partial_reply()
+        self.ending = await self._commit(within=end)
+
+    async def hand_off(self, target: str, results: Sequence[Message]) -> None:
+        """The results and the new Binding are one operation, so no crash can come between them."""
+
+        def switch(writer: Writer, pen: Pen, added: list[Entry]) -> Finished | Binding:
+            if stop := reason_to_stop(writer.db, self.continuation):
+                return stop
+            for result in results:
+                _record(writer, added, pen.write(self.continuation.turn, result))
+            binding = bind(writer, self.continuation.chat, target)
+            _record(
+                writer,
+                added,
+                pen.write(self.continuation.turn, handed_off=HandedOff(target, *binding.version)),
+            )
+            save_continuation(writer.db, replace(self.continuation, running=False))
+            return binding
+
+        outcome = await self._commit(within=switch)
+        if isinstance(outcome, Finished):
+            raise Stopped(outcome)
+        self.ending = outcome
+
+    def _pen(self) -> Pen:
+        return Pen(
+            self.continuation.chat, self.line[-1], self.continuation.version, self._node_id, self._world
+        )
+
+    def _end(self, writer: Writer, pen: Pen, added: list[Entry], ending: Finished) -> Finished:
+        _record(writer, added, pen.write(self.continuation.turn, finished=ending))
+        save_continuation(writer.db, replace(self.continuation, running=False))
+        return ending
+
+    def _take_queued(self, transaction: Transaction, pen: Pen, added: list[Entry]) -> None:
+        for queued in waiting_messages(transaction.db, self.continuation.chat):
+            with transaction.operation(self.continuation.chat) as writer:
+                _record(writer, added, pen.write(self.continuation.turn, queued.message, queued_id=queued.id))
+
+    async def _commit(
+        self,
+        within: Callable[[Writer, Pen, list[Entry]], T | None] = lambda *_: None,
+        after: Callable[[Transaction, Pen, list[Entry]], T | None] = lambda *_: None,
+    ) -> T | None:
+        """`within` adds to the operation that holds the pending entries; `after` follows it."""
+        pen, added = self._pen(), list[Entry]()
+
+        def write(transaction: Transaction) -> T | None:
+            with transaction.operation(self.continuation.chat) as writer:
+                for entry in self.line[self._committed :]:
+                    writer.record(entry)
+                outcome = within(writer, pen, added)
+            return outcome or after(transaction, pen, added)
+
+        outcome = await self._store.write(write)
+        self.line += added
+        self._committed = len(self.line)
+        self._progress.fire()
+        return outcome
+
+
+def _record(writer: Writer, added: list[Entry], entry: Entry) -> None:
+    writer.record(entry)
+    added.append(entry)

@@ -1,0 +1,147 @@
+"""The chats domain: creating, finding and listing them. A chat's id is its scope and its Binding's key."""
+
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+
+from operit.api.chats import ChatSummary
+from operit.data.entries import Entry, Id, Time, apply_entry
+from operit.link.codec import decode
+from operit.link.errors import OperitError
+from operit.store.bindings import bind, read_binding
+from operit.store.domain import Change, Domain, Source, fingerprint
+from operit.store.operations import Name
+from operit.store.registers import Shelf
+from operit.store.transaction import Writer
+
+MAX_TITLE_CHARACTERS = 200
+_EXCERPT_CHARACTERS = 40  # on each side of a match
+
+TITLES = Shelf[str]("chat.title", str)
+CHAT_MODELS = Shelf[str]("chat.model", str)
+
+
+class Chat(Change, frozen=True):
+    kind = "chat"
+
+    id: Id
+    at: Time
+    project: Name | None = None
+    agent: Name | None = None
+
+
+def create_chat(writer: Writer, chat: Chat, title: str, node_id: str) -> None:
+    writer.record(chat)
+    if title.strip():
+        set_title(writer, chat.id, title)
+    bind(writer, chat.id, node_id)
+
+
+def set_title(writer: Writer, chat: str, title: str, *, shorten_to: int = MAX_TITLE_CHARACTERS) -> None:
+    title = " ".join(title[: 8 * shorten_to].split())
+    writer.record(TITLES.assign(chat, title if len(title) <= shorten_to else title[: shorten_to - 1] + "…"))
+
+
+def read_chat(db: Connection, chat: str) -> Chat | None:
+    found = db.execute("SELECT body FROM chats JOIN changes USING (row) WHERE id = ?", (chat,)).fetchone()
+    return found and decode(found[0], Chat)
+
+
+def require_chat(db: Connection, chat: str) -> Chat:
+    if found := read_chat(db, chat):
+        return found
+    raise OperitError("UNKNOWN_CHAT", "That chat has been deleted, or hasn't synced here yet.")
+
+
+def resolve_chat(db: Connection, reference: str) -> str:
+    """An id, "last", a title, a title in any case, then a unique prefix of an id."""
+    for found in _candidates(db, reference.strip()):
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise OperitError(
+                "AMBIGUOUS_CHAT",
+                f"{reference!r} fits several chats: {', '.join(found[:5])}. Use one of the ids.",
+            )
+    raise OperitError("UNKNOWN_CHAT", f"No chat matches {reference[:80]!r}. See `operit chat list`.")
+
+
+def _candidates(db: Connection, reference: str) -> Iterator[list[str]]:
+    if not reference:
+        return
+    yield [key for (key,) in db.execute("SELECT id FROM chats WHERE id = ?", (reference,))]
+    if reference == "last":
+        yield recent_chats(db, limit=1)
+    titles = TITLES.all(db)
+    yield [key for key, title in titles.items() if title == reference]
+    yield [key for key, title in titles.items() if title.casefold() == reference.casefold()]
+    query = "SELECT id FROM chats WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 5"
+    yield [key for (key,) in db.execute(query, (reference.lower(),)) if key.startswith(reference.lower())]
+
+
+def recent_chats(db: Connection, limit: int = -1) -> list[str]:
+    """By causal order, so that no wrong wall clock can keep a chat on top."""
+    query = "SELECT id FROM chats ORDER BY stamp DESC, updated_at DESC, id LIMIT ?"
+    return [key for (key,) in db.execute(query, (limit,))]
+
+
+def summarise(db: Connection, chat: str, excerpt: str = "") -> ChatSummary:
+    project, binding = require_chat(db, chat).project, read_binding(db, chat)
+    (updated_at,) = db.execute("SELECT updated_at FROM chats WHERE id = ?", (chat,)).fetchone()
+    node_id = binding.node_id if binding else None
+    return ChatSummary(chat, TITLES.get(db, chat) or "", node_id, updated_at, project, excerpt)
+
+
+def search(db: Connection, chats: Sequence[str], text: str) -> list[ChatSummary]:
+    """A scan, in any script and letter case. An index would keep pieces of deleted chats."""
+    needle = text.casefold()
+    found = []
+    for chat in chats:
+        excerpt = next(filter(None, (_excerpt(each, needle) for each in _texts(db, chat, needle))), None)
+        if (excerpt or needle in (TITLES.get(db, chat) or "").casefold()) and read_chat(db, chat):
+            found.append(summarise(db, chat, excerpt or ""))
+    return found
+
+
+def _texts(db: Connection, chat: str, needle: str) -> Iterator[str]:
+    query = "SELECT body FROM entries JOIN changes USING (row) WHERE chat = ? AND is_message"
+    for (body,) in db.execute(query, (chat,)) if needle else ():
+        # Text sits in MessagePack as plain UTF-8, so most entries needn't be decoded.
+        if needle in body.decode(errors="ignore").casefold() and (message := decode(body, Entry).message):
+            yield message.text
+            yield from (call.arguments for call in message.calls)
+
+
+def _excerpt(text: str, needle: str) -> str | None:
+    at = text.casefold().find(needle)
+    if at < 0:
+        return None
+    around = text[max(0, at - _EXCERPT_CHARACTERS) : at + len(needle) + _EXCERPT_CHARACTERS]
+    return " ".join(around.split()) or needle
+
+
+def _apply_chat(db: Connection, chat: Chat, source: Source) -> None:
+    # Two devices can import the same chat.
+    db.execute(
+        "INSERT INTO chats VALUES (?, ?, ?, ?, ?, 0, -1, '', 0, '') ON CONFLICT DO UPDATE SET "
+        "row = iif(excluded.creation > creation, excluded.row, row), creation = max(creation, excluded.creation), "
+        "stamp = max(stamp, excluded.stamp), updated_at = max(updated_at, excluded.updated_at)",
+        (chat.id, source.row, fingerprint(source.body), source.stamp, chat.at),
+    )
+
+
+CHATS = Domain(
+    schema="""
+    CREATE TABLE IF NOT EXISTS chats (
+        id TEXT PRIMARY KEY, row INTEGER, creation INTEGER, stamp INTEGER, updated_at REAL, fingerprint INTEGER,
+        generation INTEGER, operation_id TEXT, depth INTEGER, head TEXT
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS entries (
+        chat TEXT, id TEXT, parent TEXT, turn TEXT, generation INTEGER, operation_id TEXT, depth INTEGER,
+        fingerprint INTEGER, row INTEGER, is_message INTEGER, PRIMARY KEY (chat, id)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS entries_by_turn ON entries (turn, depth) WHERE turn != ''
+    """,
+    appliers={Chat: _apply_chat, Entry: apply_entry},
+    fingerprints=lambda db: (a + b for a, b in db.execute("SELECT creation, fingerprint FROM chats")),
+    erase=("DELETE FROM chats WHERE id = :scope", "DELETE FROM entries WHERE chat = :scope"),
+)

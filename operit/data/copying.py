@@ -1,0 +1,63 @@
+"""Chats that are made whole rather than turn by turn: imports and forks."""
+
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+
+from operit.api.chats import ChatPart, Imported, StoredMessage
+from operit.data.chats import Chat, create_chat, read_chat
+from operit.data.entries import Entry
+from operit.link.codec import encode
+from operit.link.errors import PROTOCOL_ERROR, OperitError
+from operit.store.transaction import Transaction, is_erased
+
+_OPERATION_BYTES = 256 << 10
+
+
+def import_part(transaction: Transaction, part: ChatPart, node_id: str) -> Imported:
+    """Adds only the messages that the chat lacks."""
+    chat = part.chat_id
+    while is_erased(transaction.db, chat):  # deleting is final for an id, so it comes back under the next
+        chat = blake2b(chat.encode(), digest_size=12).hexdigest()
+    try:
+        if read_chat(transaction.db, chat) is None:
+            created_at = part.messages[0].at if part.messages else 0
+            with transaction.operation(chat) as writer:
+                create_chat(writer, Chat(chat, created_at, part.project, part.agent), part.title, node_id)
+        return Imported(chat, add_messages(transaction, chat, part.messages))
+    except OperitError as error:
+        if error.code != PROTOCOL_ERROR:
+            raise
+        raise OperitError(
+            "BAD_IMPORT", f"The chat {part.title[:60]!r} is malformed: {error.__cause__}"
+        ) from error
+
+
+def add_messages(transaction: Transaction, chat: str, messages: Iterable[StoredMessage]) -> int:
+    added = 0
+    entries = _new_entries(transaction, chat, messages)
+    entry = next(entries, None)
+    while entry:
+        with transaction.operation(chat) as writer:
+            while entry and (not writer.count or writer.size + len(encode(entry)) < _OPERATION_BYTES):
+                writer.record(entry)
+                added += 1
+                entry = next(entries, None)
+    return added
+
+
+def _new_entries(transaction: Transaction, chat: str, messages: Iterable[StoredMessage]) -> Iterator[Entry]:
+    def depth_of(entry_id: str | None) -> int | None:
+        query = "SELECT depth FROM entries WHERE chat = ? AND id = ?"
+        found = transaction.db.execute(query, (chat, entry_id)).fetchone()
+        return int(found[0]) if found else None
+
+    for each in messages:
+        if depth_of(each.id) is not None:
+            continue
+        parent_depth = depth_of(each.parent)
+        if each.parent and parent_depth is None:
+            raise OperitError("BAD_IMPORT", f"The message {each.id} follows {each.parent}, which is missing.")
+        # Generation 0 is below every turn's, and "main" sorts after "branch".
+        version = (0, "branch" if each.on_branch else "main")
+        depth = 0 if parent_depth is None else parent_depth + 1
+        yield Entry(chat, each.id, each.parent, depth, *version, each.node_id, each.at, message=each.message)

@@ -1,0 +1,9 @@
+"""Every domain that a storing node registers."""
+
+from operit.data.chats import CHATS
+from operit.data.turns import TURNS
+from operit.store.bindings import BINDINGS
+from operit.store.registers import REGISTERS
+from operit.store.repository import SPACE_FILES
+
+DOMAINS = (BINDINGS, REGISTERS, SPACE_FILES, CHATS, TURNS)

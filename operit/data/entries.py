@@ -1,0 +1,171 @@
+"""A chat is a tree of immutable entries: its messages, and marks where turns start, move and end.
+
+Each names its parent and the Binding version that it was written under, so two sides of a partition
+grow two lines that never interleave. The main line ends at the entry with the greatest version.
+"""
+
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+from typing import Annotated
+
+import msgspec
+
+from operit.api.messages import Message
+from operit.link.codec import decode
+from operit.store.domain import Change, Source, fingerprint
+from operit.store.operations import Count, Name
+
+# Ids become file names in the journals.
+Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+_ROWS_PER_QUERY = 500
+
+
+class Started(msgspec.Struct, frozen=True, omit_defaults=True):
+    origin: str  # the node whose user asked
+    taken_from: str | None = None
+
+
+class HandedOff(msgspec.Struct, frozen=True):
+    to: str
+    generation: int
+    operation_id: str
+
+
+class Finished(msgspec.Struct, frozen=True, omit_defaults=True):
+    status: str
+    code: str | None = None
+    reason: str | None = None
+
+
+class Summary(msgspec.Struct, frozen=True):
+    text: str
+    through: str  # the last entry that it stands for
+
+
+class Entry(Change, frozen=True):
+    kind = "chat.entry"
+
+    chat: Id
+    id: Id
+    parent: Id | None
+    depth: Count
+    generation: Count
+    operation_id: Name
+    node_id: Name = ""
+    at: Time = 0
+    turn: Name = ""  # empty outside any turn: imported, or written to mend an earlier one
+    message: Message | None = None
+    queued_id: Name | None = None  # the queued message that this delivers
+    started: Started | None = None
+    handed_off: HandedOff | None = None
+    finished: Finished | None = None
+    summary: Summary | None = None
+
+    @property
+    def version(self) -> tuple[int, str]:
+        return self.generation, self.operation_id
+
+
+class Twig(msgspec.Struct, frozen=True, gc=False):
+    """An entry's place in the tree, without its content."""
+
+    id: str
+    parent: str | None
+    row: int
+    is_message: int
+    depth: int
+
+
+class Tree:
+    def __init__(self, db: Connection, chat: str) -> None:
+        rows = db.execute("SELECT id, parent, row, is_message, depth FROM entries WHERE chat = ?", (chat,))
+        self.twigs = {row[0]: Twig(*row) for row in rows}
+        self.main = self.line(_head_id(db, chat))
+
+    def line(self, leaf: str | None) -> list[Twig]:
+        """From the chat's start to `leaf`."""
+        twigs: list[Twig] = []
+        # The length is checked since a peer's bad entries could form a loop.
+        while (twig := self.twigs.get(leaf or "")) and len(twigs) < len(self.twigs):
+            twigs.append(twig)
+            leaf = twig.parent
+        return twigs[::-1]
+
+    def branches(self) -> dict[str, list[Twig]]:
+        """Each other line's own messages, by the id of its last. A line of marks alone is no branch."""
+        on_main = {twig.id for twig in self.main}
+        parents = {twig.parent for twig in self.twigs.values()}
+        found = {}
+        for leaf in sorted(self.twigs.keys() - parents - on_main):
+            if own := [twig for twig in self.line(leaf) if twig.is_message and twig.id not in on_main]:
+                found[own[-1].id] = own
+        continued = {twig.id for own in found.values() for twig in own[:-1]}
+        return {key: own for key, own in found.items() if key not in continued}
+
+
+def load(db: Connection, twigs: Sequence[Twig]) -> Iterator[Entry]:
+    for start in range(0, len(twigs), _ROWS_PER_QUERY):
+        rows = [twig.row for twig in twigs[start : start + _ROWS_PER_QUERY]]
+        query = f"SELECT row, body FROM changes WHERE row IN ({','.join('?' * len(rows))})"
+        bodies = dict(db.execute(query, rows))
+        yield from (decode(bodies[row], Entry) for row in rows)
+
+
+def read_entry(db: Connection, chat: str, entry_id: str | None) -> Entry | None:
+    query = "SELECT body FROM entries JOIN changes USING (row) WHERE chat = ? AND id = ?"
+    found = db.execute(query, (chat, entry_id)).fetchone()
+    return found and decode(found[0], Entry)
+
+
+def read_head(db: Connection, chat: str) -> Entry | None:
+    return read_entry(db, chat, _head_id(db, chat))
+
+
+def walk_back(db: Connection, entry: Entry | None) -> Iterator[Entry]:
+    seen = set()
+    while entry and entry.id not in seen:
+        seen.add(entry.id)
+        yield entry
+        entry = read_entry(db, entry.chat, entry.parent)
+
+
+def read_turn(db: Connection, chat: str, turn: str, from_depth: int, limit: int) -> list[Entry]:
+    rows = db.execute(
+        "SELECT body FROM entries INDEXED BY entries_by_turn JOIN changes USING (row) "
+        "WHERE turn = ? AND turn != '' AND chat = ? AND depth >= ? ORDER BY depth, id LIMIT ?",
+        (turn, chat, from_depth, limit),
+    )
+    return [decode(body, Entry) for (body,) in rows]
+
+
+def apply_entry(db: Connection, entry: Entry, source: Source) -> None:
+    mark = fingerprint(source.body)
+    rank = (entry.generation, entry.operation_id, entry.depth)
+    row = (entry.chat, entry.id, entry.parent, entry.turn, *rank, mark, source.row, entry.message is not None)
+    if not db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+        # An imported copy has met its original, or another copy. Every node keeps the same one.
+        query = "SELECT generation, operation_id, depth, fingerprint FROM entries WHERE chat = ? AND id = ?"
+        held = db.execute(query, row[:2]).fetchone()
+        if (*rank, mark) <= held:
+            return
+        db.execute("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        mark ^= held[-1]
+    db.execute(
+        "UPDATE chats SET fingerprint = (fingerprint | ?1) - (fingerprint & ?1), "  # SQLite has no XOR
+        "stamp = max(stamp, ?2), updated_at = max(updated_at, ?3) WHERE id = ?4",
+        (mark, source.stamp, entry.at, entry.chat),
+    )
+    db.execute(
+        "UPDATE chats SET generation = ?1, operation_id = ?2, depth = ?3, head = ?4 "
+        "WHERE id = ?5 AND (?1, ?2, ?3, ?4) > (generation, operation_id, depth, head)",
+        (*rank, entry.id, entry.chat),
+    )
+    if entry.queued_id:
+        db.execute("UPDATE queued SET delivered = 1 WHERE chat = ? AND id = ?", (entry.chat, entry.queued_id))
+
+
+def _head_id(db: Connection, chat: str) -> str | None:
+    found = db.execute("SELECT head FROM chats WHERE id = ?", (chat,)).fetchone()
+    return str(found[0]) if found else None
