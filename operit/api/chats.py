@@ -47,6 +47,7 @@ class StoredMessage(msgspec.Struct, frozen=True, omit_defaults=True):
     node_id: str = ""
     at: float = 0
     on_branch: bool = False
+    turn_id: str = ""  # empty outside any turn
 
 
 class ChatPart(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""What people hand to a command: text, files of text, and folders."""
+"""What people hand to a command: text, files of text, images and folders."""
 
 import io
 import sys
@@ -7,9 +7,12 @@ from typing import BinaryIO
 
 import click
 
+from operit.api.messages import Image
 from operit.link.errors import OperitError
 
 MAX_TEXT_BYTES = 1 << 20
+MAX_IMAGE_BYTES = 2 << 20
+IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 PATH = click.Path(readable=False, path_type=Path)
@@ -42,6 +45,16 @@ def piped_text() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     return read_text(sys.stdin.buffer, "Standard input", errors="replace").rstrip("\n")
+
+
+def image(path: Path) -> Image:
+    if not (kind := IMAGE_TYPES.get(path.suffix.lower())):
+        raise OperitError("BAD_IMAGE", f"{path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
+    with path.open("rb") as file:
+        data = file.read(MAX_IMAGE_BYTES + 1)
+    if len(data) > MAX_IMAGE_BYTES:
+        raise OperitError("TOO_LARGE", f"{path} is over {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
+    return Image(f"image/{kind}", data)
 
 
 def absolute(path: Path) -> str:

@@ -23,6 +23,9 @@ class Names:
     def __call__(self, node_id: str | None) -> str:
         return self.styled(node_id).text
 
+    def knows(self, node_id: str) -> bool:
+        return node_id in self._styled
+
     def styled(self, node_id: str | None) -> Styled:
         return self._styled.get(node_id or "") or bold(short(node_id or ""))
 

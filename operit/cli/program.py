@@ -11,9 +11,11 @@ from typing import NoReturn
 import click
 
 from operit import __version__
+from operit.cli.failures import explained
 from operit.cli.framework import Globals, Group
+from operit.cli.interactive import opens_terminal
 from operit.cli.output import Output
-from operit.link.errors import OperitError, ungrouped
+from operit.link.errors import ungrouped
 
 FAILED, USAGE, INTERRUPTED = 1, 2, 130
 
@@ -77,10 +79,18 @@ def _load(name: str) -> click.Command:
     return command
 
 
-@click.group("operit", cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "operit",
+    cls=Program,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="operit %(version)s")
+@opens_terminal
 def program() -> None:
     """Your laptop, desktop and servers as one workspace for an AI agent.
+
+    With no command, it opens a chat that works in this folder.
 
     New here? `operit demo` shows a turn that moves across three devices.
     """
@@ -117,20 +127,7 @@ def _run(arguments: Sequence[str]) -> int:
     except Exception as error:
         if os.environ.get("OPERIT_DEBUG"):
             raise
-        failure = _explained(error)
+        failure = explained(error)
         out.error(failure.code, failure.message)
         return FAILED
     return 0
-
-
-def _explained(error: Exception) -> OperitError:
-    if isinstance(error, OperitError):
-        return error
-    if isinstance(error, click.ClickException):
-        return OperitError("FAILED", error.format_message())
-    if isinstance(error, OSError) and error.strerror:
-        name = error.filename2 or error.filename or "a file"
-        return OperitError(
-            "FILE_ERROR", f"Could not use {name}: {error.strerror}. Check the path and the disk."
-        )
-    return OperitError("INTERNAL", f"Operit hit a bug: {error!r}. Set OPERIT_DEBUG=1 to see where.")

@@ -1,16 +1,23 @@
 """A chat as people read it: a live turn or stored messages, with the device on every step."""
 
+import re
+
 import msgspec
+from msgspec.structs import replace
 
 from operit.api.chats import StoredMessage
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
-from operit.cli.output import Output, Part, Styled, bad, bold, dim, uneasy
+from operit.cli.output import Output, Part, Styled, bad, bold, dim, good, uneasy
 from operit.cli.text import count, fit, harmless, one_line, plain
 
 RESULT_LINES = 6
+DIFF_LINES = 40
+WHOLE_ROWS = 5
+MAX_CAUSE_COLUMNS = 1000
 STEP_COLUMNS = 200  # when there is no terminal to fit
 _RULE_COLUMNS = 60
+_SUCCESS = re.compile(r"\[Task \w+: completed, exit code 0\.\]\Z")
 _SUBJECTS = ("pattern", "path", "url", "node_id", "name", "query", "text", "task_id")
 
 
@@ -32,8 +39,8 @@ def event_fields(event: TurnEvent) -> dict[str, object]:
 class Transcript:
     def __init__(self, out: Output, names: Names, *, full: bool = False) -> None:
         """Unless `full`, long steps and results are cut."""
+        self.names = names
         self._out = out
-        self._names = names
         self._full = full
         self._flowing: tuple[str, str] | None = None  # the kind and device of the text being written
         self._held = ""  # trailing white space, which is shown only if more text follows
@@ -50,13 +57,10 @@ class Transcript:
             case "handoff":
                 self._handoff(event.source, event.to)
             case "takeover":
-                self._banner(
-                    self._names.styled(device), " takes over from ", self._names.styled(event.source)
-                )
+                self._banner(self.names.styled(device), " takes over from ", self.names.styled(event.source))
             case "approval_request":
-                self._step(device, bold("needs approval", "yellow"))
                 for line in (event.summary or "").split("\n"):  # never cut: it is what is being agreed to
-                    self._out.line(uneasy("  ? "), line)
+                    self._line(bold("  ? ", "yellow"), uneasy(line))
             case "approval_resolved":
                 self._line(dim(f"  ? {one_line(event.summary or 'answered')}"))
             case "user_message":
@@ -119,44 +123,74 @@ class Transcript:
             subject = "" if values == {} else arguments
         if not self._full:
             subject = self._cut(
-                subject.strip().replace("\n", " ↵ "), len(self._names(device)) + len(tool) + 2
+                subject.strip().replace("\n", " ↵ "),
+                len(self.names(device)) + len(tool) + 2,
+                rows=WHOLE_ROWS if tool == "$" else 1,
             )
         self._step(device, dim(tool) if tool == "$" else tool, f" {subject}".rstrip())
+        if tool == "write_file" and isinstance(content := fields.get("content"), str) and not self._full:
+            lines = plain(content).removesuffix("\n").split("\n")
+            self._excerpt([good(f"+{line}") for line in lines], RESULT_LINES)
 
     def _result(self, tool: str, ok: bool, output: str, *, handoff_follows: bool = True) -> None:
-        lines = plain(output).strip("\n").split("\n")
+        output = plain(output if self._full else _SUCCESS.sub("", output)).strip("\n")
+        lines = output.split("\n") if output else []
         if tool == "switch_core" and ok and handoff_follows:
-            lines = lines[1:]  # the handoff says the same as the first; any others are warnings
-        # An edit's result is its diff, which is what the user is watching for.
-        limit = len(lines) if self._full else RESULT_LINES * (5 if tool == "edit_file" else 1)
-        shown = lines if len(lines) <= limit + 1 else lines[:limit]
-        for line in shown:
-            text = line if self._full or not ok else self._cut(line, 4)
-            colour = {"+": "green", "-": "red"}.get(line[:1]) if tool == "edit_file" else None
-            self._line(dim("  │ ") if ok else bad("  ✗ "), Styled(text, colour, dim=ok and not colour))
-        if len(shown) < len(lines):
-            self._line(dim(f"  │ … {count(len(lines) - len(shown), 'more line')}"))
+            del lines[:1]  # the handoff says the same as the first; any others are warnings
+        if tool == "edit_file" and ok:
+            self._diff(lines[2:] if output.startswith("--- ") else lines)
+        elif ok:
+            whole = tool == "switch_core"
+            self._excerpt([dim(line) for line in lines], RESULT_LINES, tail=tool == "run_shell", whole=whole)
+        else:
+            # Its last line has the cause and the remedy.
+            self._excerpt([Styled(line) for line in lines[:-1]], 2 * RESULT_LINES, tail=True)
+            self.end_line()
+            self._out.labelled(
+                bad("  ✗"), fit(lines[-1], MAX_CAUSE_COLUMNS) if lines else "Failed.", indent=4
+            )
+
+    def _diff(self, lines: list[str]) -> None:
+        colours = {"+": "green", "-": "red"}
+        styled = [Styled(line, colour := colours.get(line[:1]), dim=not colour) for line in lines]
+        self._excerpt(styled, DIFF_LINES, whole=True)
+
+    def _excerpt(self, lines: list[Styled], limit: int, *, tail: bool = False, whole: bool = False) -> None:
+        """With `tail`, most of the lines come from the end. With `whole`, none is cut to one row."""
+        if not self._full and (hidden := len(lines) - limit) > 1:
+            start = limit // 3 if tail else limit
+            lines = [*lines[:start], dim(f"… {count(hidden, 'more line')}"), *lines[start + hidden :]]
+        for line in lines:
+            text = line.text if self._full else self._cut(line.text, 4, rows=WHOLE_ROWS if whole else 1)
+            self._line(dim("  │ " if text else "  │"), replace(line, text=text))
 
     def _handoff(self, source: str | None, target: str | None) -> None:
-        self._banner(self._names.styled(source), bold(" ──▶ "), self._names.styled(target))
+        self._banner(self.names.styled(source), bold(" ──▶ "), self.names.styled(target))
 
     def _banner(self, *parts: Part) -> None:
         used = sum(len(part if isinstance(part, str) else part.text) for part in parts)
         rest = "━" * max(min(self._out.columns, _RULE_COLUMNS) - used - 5, 3)
+        self._set_apart()
         self._line(uneasy("━━━ "), *parts, uneasy(f" {rest}"))
 
     def _notice(self, text: str) -> None:
-        self.end_line()
+        self._set_apart()
         self._out.labelled(bold("note:", "yellow"), plain(text))
 
     def _step(self, device: str, *parts: Part) -> None:
-        self._line(self._speaker(device), " ", *parts)
+        self._set_apart()
+        self._out.line(self._speaker(device), " " if parts else "", *parts)
+
+    def _set_apart(self) -> None:
+        """Before each step."""
+        self.end_line()
 
     def _speaker(self, device: str) -> Styled:
-        return self._names.styled(device) if device else bold("assistant")  # imported, it has no device
+        return self.names.styled(device) if device else bold("assistant")  # imported, it has no device
 
-    def _cut(self, text: str, indent: int) -> str:
-        return fit(harmless(text.expandtabs(4)), max(min(self._out.columns, STEP_COLUMNS) - indent, 20))
+    def _cut(self, text: str, indent: int, rows: int = 1) -> str:
+        columns = max(rows * min(self._out.columns, STEP_COLUMNS) - indent, 20)
+        return fit(harmless(text.expandtabs(4)), columns)
 
     def _line(self, *parts: Part) -> None:
         self.end_line()

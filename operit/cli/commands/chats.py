@@ -20,6 +20,7 @@ from operit.api.chats import (
 from operit.cli.commands import exchange, turns
 from operit.cli.framework import Group, connected
 from operit.cli.inputs import given_text
+from operit.cli.interactive import opens_terminal
 from operit.cli.names import device_names
 from operit.cli.output import Output, bold, dim
 from operit.cli.text import count, iso_time, local_time, one_line, short
@@ -37,9 +38,12 @@ _limit_option = click.option(
 )
 
 
-@click.group(cls=Group)
+@click.group(cls=Group, invoke_without_command=True)
+@opens_terminal
 def chat() -> None:
     """Talk to the agent, and manage chats.
+
+    With no command, it opens the terminal.
 
     CHAT is an id, the start of one, a title, or "last". TEXT "-" reads standard input.
     """

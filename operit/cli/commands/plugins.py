@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from operit.access.home import Identity
 from operit.api.host import (
     AddMcpServer,
     ImportMcpServers,
@@ -13,7 +14,8 @@ from operit.api.host import (
     McpStatus,
     RemoveMcpServer,
 )
-from operit.cli.framework import Group, connected
+from operit.cli.background import reach_node
+from operit.cli.framework import Group, connected, standalone
 from operit.cli.inputs import FOLDER, PATH, absolute, file_text
 from operit.cli.output import Output, Styled, bold
 from operit.link.caller import Caller
@@ -104,6 +106,18 @@ async def remove(node: Caller, out: Output, name: str) -> None:
     """Stop a server, and forget it."""
     await node.call(RemoveMcpServer(name))
     out.done(f"Removed {name}.")
+
+
+@mcp.command("serve")
+@standalone
+async def serve(identity: Identity, out: Output) -> None:
+    """Let another agent list devices and run turns, over standard input and output.
+
+    Give that agent `operit mcp serve` as the command of an MCP server.
+    """
+    from operit.cli.mcp_server import space_server
+
+    await space_server(lambda: reach_node(identity, out)).run_stdio_async()
 
 
 def _show(out: Output, servers: list[McpStatus]) -> None:

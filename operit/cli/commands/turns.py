@@ -1,26 +1,20 @@
 """The commands that run a turn. All but `ask` are under `chat`."""
 
-import os
 from pathlib import Path
 
 import click
 
-from operit.api.chats import ChatDetails, DescribeChat, NewChat, SetChatModel
-from operit.api.host import CLIENT_VARIABLES, RegisterProject, SetChatEnvironment
-from operit.api.messages import Image
-from operit.api.node import GetStatus
+from operit.api.chats import DescribeChat
 from operit.api.space import GetTopology
 from operit.api.turns import Attach, Cancel, Resume, Send
 from operit.cli.framework import Command, connected
-from operit.cli.inputs import PATH, absolute, given_text, piped_text
+from operit.cli.inputs import PATH, given_text, image, piped_text
 from operit.cli.output import Output
 from operit.cli.profiles import ensure_model
+from operit.cli.starting import lend_environment, start_chat, stranded_on, stranded_warning
 from operit.cli.watching import watch_turn
 from operit.link.caller import Caller
-from operit.link.errors import OperitError
-
-MAX_IMAGE_BYTES = 2 << 20
-_IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+from operit.link.errors import NODE_UNREACHABLE, OperitError
 
 _image_option = click.option(
     "--image", "images", type=PATH, metavar="FILE", multiple=True, help="Attach an image. May be repeated."
@@ -48,18 +42,12 @@ async def ask(
     """
     question = " ".join(words)
     text = given_text("-") if question == "-" else f"{question}\n\n{piped_text()}".rstrip("\n")
-    attached = tuple(map(_image, images))
+    attached = tuple(map(image, images))
     if not text.strip():
         raise click.UsageError("There is nothing to ask: TEXT is empty.")
     await ensure_model(node, out, model)
-    # A node without storage runs no turns, so its folders and variables mean nothing to the chat.
-    runs_here = (await node.call(GetStatus())).storage
-    project = (await node.call(RegisterProject(absolute(Path())))).name if runs_here else None
-    chat_id = (await node.call(NewChat(agent=agent, project=project))).chat_id
-    if model:
-        await node.call(SetChatModel(chat_id, model))
-    if runs_here:
-        await _lend_environment(node, chat_id)
+    chat_id = await start_chat(node, agent, model)
+    await lend_environment(node, chat_id)
     await watch_turn(node, out, Send(chat_id, text, attached), answer_alone=True)
 
 
@@ -74,7 +62,7 @@ async def send(
     node: Caller, out: Output, chat: str, text: str, detach: bool, queue: bool, images: tuple[Path, ...]
 ) -> None:
     """Send a message, and watch the turn. Ctrl-C cancels it."""
-    text, attached = given_text(text), tuple(map(_image, images))
+    text, attached = given_text(text), tuple(map(image, images))
     chat_id = await _prepare(node, out, chat)
     await watch_turn(node, out, Send(chat_id, text, attached, queue), detach=detach)
 
@@ -108,38 +96,12 @@ async def cancel(node: Caller, out: Output, chat: str) -> None:
 
 async def _prepare(node: Caller, out: Output, chat: str) -> str:
     details = await node.call(DescribeChat(chat))
-    if out.may_prompt and details.status == "unfinished":
-        await _confirm_takeover(node, out, details)
-    if (await node.call(GetStatus())).storage:
-        await _lend_environment(node, details.chat_id)
+    if out.may_prompt and (device := stranded_on(details, await node.call(GetTopology()))):
+        out.aside.say(stranded_warning(device))
+        if not click.confirm("Take over on this device?", err=True):
+            raise OperitError(
+                NODE_UNREACHABLE,
+                f"Nothing was sent. Try again once `operit nodes` shows {device.name} as reachable.",
+            )
+    await lend_environment(node, details.chat_id)
     return details.chat_id
-
-
-async def _confirm_takeover(node: Caller, out: Output, chat: ChatDetails) -> None:
-    members = {device.node_id: device for device in (await node.call(GetTopology())).nodes}
-    if not chat.binding or not (device := members.get(chat.binding.node_id)) or device.reachable:
-        return
-    out.aside.say(
-        f"This chat was in mid-turn on {device.name}, which can't be reached. "
-        "It may have run, or still be running, steps that aren't shown here."
-    )
-    if not click.confirm("Take over on this device? (No waits for it.)", err=True):
-        raise OperitError(
-            "NODE_UNREACHABLE",
-            f"Nothing was sent. Try again once `operit nodes` shows {device.name} as reachable.",
-        )
-
-
-async def _lend_environment(node: Caller, chat_id: str) -> None:
-    variables = {name: os.environ[name] for name in CLIENT_VARIABLES if name in os.environ}
-    await node.call(SetChatEnvironment(chat_id, variables))
-
-
-def _image(path: Path) -> Image:
-    if not (kind := _IMAGE_TYPES.get(path.suffix.lower())):
-        raise OperitError("BAD_IMAGE", f"{path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
-    with path.open("rb") as file:
-        data = file.read(MAX_IMAGE_BYTES + 1)
-    if len(data) > MAX_IMAGE_BYTES:
-        raise OperitError("TOO_LARGE", f"{path} is over {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
-    return Image(f"image/{kind}", data)

@@ -1,0 +1,18 @@
+"""Any exception, as a cause and a remedy."""
+
+import click
+
+from operit.link.errors import OperitError
+
+
+def explained(error: Exception) -> OperitError:
+    if isinstance(error, OperitError):
+        return error
+    if isinstance(error, click.ClickException):
+        return OperitError("FAILED", error.format_message())
+    if isinstance(error, OSError) and error.strerror:
+        name = error.filename2 or error.filename or "a file"
+        return OperitError(
+            "FILE_ERROR", f"Could not use {name}: {error.strerror}. Check the path and the disk."
+        )
+    return OperitError("INTERNAL", f"Operit hit a bug: {error!r}. Set OPERIT_DEBUG=1 to see where.")

@@ -1,0 +1,217 @@
+"""The chat that is open. One task sends to it and keeps up with it, whoever begins its turns."""
+
+import math
+from collections import deque
+
+import trio
+
+from operit.api.chats import ChatDetails, DescribeChat, ReadChat
+from operit.api.node import GetStatus
+from operit.api.space import Device, GetTopology
+from operit.api.turns import Attach, Cancel, Resume, Send
+from operit.cli.names import Names
+from operit.cli.output import bold
+from operit.cli.starting import lend_environment, stranded_on, stranded_warning
+from operit.cli.terminal.desk import Desk, Question
+from operit.cli.terminal.following import Follower
+from operit.cli.terminal.mentions import typed_part
+from operit.cli.text import count, short
+from operit.client.connection import gather
+from operit.link.caller import Caller
+from operit.link.errors import OperitError, ungrouped
+from operit.link.signal import Signal
+
+POLL_SECONDS = 1
+REPLAYED_MESSAGES = 40
+_TAKEOVER_CHOICES = {"wait": " for it", "take": " over here"}
+
+
+class Conversation:
+    def __init__(self, node: Caller, desk: Desk, chat_id: str) -> None:
+        self.chat_id = chat_id
+        self._node = node
+        self._desk = desk
+        self._outbox = deque[Send | Resume]()  # each stays until the node has taken it
+        self._outbox_changed = Signal()
+        self._shown: set[str] = set()  # the ids of messages, and of whole turns
+        self._partly_shown: tuple[str, str] | None = None  # a turn, and the cursor in it
+        # The chat's generation and status when all of it had been shown. Every turn changes them.
+        self._seen: tuple[int | None, str | None] | None = None
+        self._watching = False
+        self._waiting: trio.CancelScope | None = None  # for a device
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._watching or self._outbox or self._waiting)
+
+    def submit(self, request: Send | Resume) -> None:
+        self._outbox.append(request)
+        self._outbox_changed.fire()
+        if isinstance(request, Send):
+            self._desk.view.waiting.append(request.text)
+        self._desk.changed()
+
+    async def interrupt(self) -> None:
+        if self._waiting:
+            self._waiting.cancel()
+        else:
+            await self.cancel()
+
+    async def cancel(self) -> None:
+        await self.unsent()  # a cancel that overtook the send would find nothing to stop
+        cancellation = await self._node.call(Cancel(self.chat_id))
+        if cancellation.status == "requested" or (cancellation.status == "idle" and not self._watching):
+            self._desk.note(cancellation.detail)
+
+    async def unsent(self) -> list[str]:
+        """Waits until the node has all that it can be given."""
+        await self._outbox_changed.until(lambda: self._waiting or not self._outbox)
+        return [typed_part(request.text) for request in self._outbox if isinstance(request, Send)]
+
+    async def run(self) -> None:
+        complaint = ""
+        while True:
+            try:
+                await self._look()
+                complaint = ""
+            except OperitError as error:
+                await self._node.call(GetStatus())  # with no node, there is nothing to go on with
+                if error.code == "CHAT_NOT_FOUND":
+                    self._give_back()
+                    return
+                if self._outbox or error.message != complaint:
+                    self._desk.complain(error)
+                complaint = error.message
+                self._give_back()
+            self._desk.doing(None)
+            if not self._outbox:
+                with trio.move_on_after(POLL_SECONDS):
+                    await self._outbox_changed.next().wait()
+
+    async def _look(self) -> None:
+        chat = await self._node.call(DescribeChat(self.chat_id))
+        state = (chat.binding.generation if chat.binding else None, chat.status)
+        if state == self._seen and not self._outbox:
+            return
+        self._desk.view.names = Names(await self._node.call(GetTopology()))
+        to_watch = state != self._seen and await self._replay(chat)
+        if device := stranded_on(chat, self._desk.view.names.topology):
+            self._seen = state
+            if await self._wants_to_take_over(device):
+                await self._show(self._outbox[0] if self._outbox else Resume(self.chat_id))
+        elif to_watch:
+            await self._show(to_watch)
+        elif self._outbox:
+            await self._show(self._outbox[0])
+        else:
+            self._seen = state
+
+    async def _replay(self, chat: ChatDetails) -> Attach | None:
+        """Show the stored messages that are new, but for a turn that is better watched."""
+        messages = await gather(self._node, ReadChat(self.chat_id))
+        latest = messages[-1].turn_id if messages else ""
+        cursor = self._partly_shown[1] if self._partly_shown and self._partly_shown[0] == latest else None
+        watched = latest not in self._shown and bool(cursor or chat.status == "unfinished")
+        known = [index for index, it in enumerate(messages) if {it.id, it.turn_id} & self._shown]
+        new = messages[known[-1] + 1 if known else 0 :]
+        if watched and not stranded_on(chat, self._desk.view.names.topology):
+            new = [it for it in new if it.turn_id != latest]
+        elif cursor:
+            new = []
+        if len(new) > REPLAYED_MESSAGES:
+            with self._desk.between_steps() as page:
+                earlier = count(len(new) - REPLAYED_MESSAGES, "earlier message")
+                page.hint(f"… {earlier}", f"chat show {short(self.chat_id)}")
+        for stored in new[-REPLAYED_MESSAGES:]:
+            self._desk.view.message(stored)
+            self._shown.add(stored.id)
+        if new and chat.status in ("interrupted", "failed"):
+            self._desk.note("Its last turn stopped early. /resume goes on from there.")
+        if new and chat.branches:
+            with self._desk.between_steps() as page:
+                page.hint("It also went on elsewhere, in a branch", f"chat show {short(self.chat_id)}")
+        self._desk.changed()
+        return Attach(self.chat_id, cursor) if watched else None
+
+    async def _show(self, request: Send | Resume | Attach) -> None:
+        self._seen, generation = None, None
+        if not isinstance(request, Attach):
+            self._desk.doing("Sending")
+            await lend_environment(self._node, self.chat_id)
+        with ungrouped():
+            async with trio.open_nursery() as nursery, self._node.watch(request) as events:
+                follower = Follower(self._node, self._desk, nursery)
+                turn = self._partly_shown[0] if self._partly_shown else ""
+                try:
+                    async for event in events:
+                        if not self._watching:
+                            self._watching = True
+                            self._taken(request)
+                            if event.event == "queued":  # another client began a turn a moment ago
+                                break
+                            nursery.start_soon(self._steer)
+                        turn, generation = event.turn_id or turn, event.generation or generation
+                        self._partly_shown = turn, event.cursor
+                        await follower.show(event)
+                        if event.event == "turn_finished":
+                            self._shown.add(turn)
+                            self._partly_shown, self._seen = None, (generation, event.status)
+                finally:
+                    self._watching = False
+                    self._outbox_changed.fire()
+                    follower.close()
+
+    async def _steer(self) -> None:
+        """It is never cancelled in mid-send, when nobody would know whether the message had arrived."""
+        while self._watching:
+            if not self._outbox:
+                await self._outbox_changed.next().wait()
+                continue
+            try:
+                # If the turn has just ended this begins another, which the next look will find.
+                async with self._node.watch(self._outbox[0]) as events:
+                    await anext(events)
+                self._taken(self._outbox[0])
+            except OperitError as error:
+                self._desk.complain(error)
+                self._give_back()
+
+    async def _wants_to_take_over(self, device: Device) -> bool:
+        async def until_it_is_back() -> None:
+            while stranded_on(  # noqa: ASYNC110 (the node has no such event)
+                await self._node.call(DescribeChat(self.chat_id)), await self._node.call(GetTopology())
+            ):
+                await trio.sleep(POLL_SECONDS)
+            self._seen = None
+            nursery.cancel_scope.cancel()
+
+        with self._desk.between_steps() as page:
+            page.labelled(bold("note:", "yellow"), stranded_warning(device))
+        answer = ""
+        try:
+            with trio.CancelScope() as self._waiting, ungrouped():
+                self._outbox_changed.fire()
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(until_it_is_back)
+                    answer = await self._desk.ask(Question(device.node_id, "What now?", _TAKEOVER_CHOICES))
+                    if answer == "wait":
+                        self._desk.doing(f"Waiting for {device.name}", "stops waiting")
+                        await trio.sleep(math.inf)
+                    nursery.cancel_scope.cancel()
+            if self._waiting.cancelled_caught:
+                self._give_back()
+        finally:
+            self._waiting = None
+        return answer == "take"
+
+    def _taken(self, request: Send | Resume | Attach) -> None:
+        if self._outbox and self._outbox[0] is request:
+            self._outbox.popleft()
+            self._outbox_changed.fire()
+
+    def _give_back(self) -> None:
+        while self._outbox:
+            if isinstance(request := self._outbox.pop(), Send):
+                self._desk.view.waiting.remove(request.text)
+                self._desk.screen.give_back(typed_part(request.text))
+        self._outbox_changed.fire()

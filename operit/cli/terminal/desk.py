@@ -1,0 +1,137 @@
+"""All that is on the screen, and the task that paints it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import msgspec
+import trio
+
+from operit.cli.names import Names
+from operit.cli.output import Part, Styled, bold, dim
+from operit.cli.terminal.mentions import typed_part
+from operit.cli.terminal.page import Line, Page, line_of
+from operit.cli.terminal.screen import Entered, Frame, Screen
+from operit.cli.terminal.view import ChatView
+from operit.cli.text import fit, harmless, one_line
+from operit.link.errors import OperitError
+
+FRAME_SECONDS = 0.04
+SPIN_SECONDS = 0.15
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+class Question(msgspec.Struct):
+    id: str
+    prompt: str
+    choices: Mapping[str, str]  # a word, of which the first letter will do, and the rest of its label
+    answered: trio.Event = msgspec.field(default_factory=trio.Event)
+    answer: str = ""
+
+
+class Desk:
+    """Change what it holds, then call `changed`."""
+
+    def __init__(self, screen: Screen, page: Page, names: Names) -> None:
+        self.screen = screen
+        self.page = page
+        self.view = ChatView(page, names)
+        self.question: Question | None = None
+        self._activity: tuple[str, float] | None = None  # and when it began
+        self._on_interrupt = ""
+        self._status: Line = []
+        self._changed = trio.Event()
+
+    def changed(self) -> None:
+        self._changed.set()
+
+    def doing(self, activity: str | None, on_interrupt: str = "cancels") -> None:
+        if activity != (self._activity and self._activity[0]):
+            self._activity = (activity, trio.current_time()) if activity else None
+            self._on_interrupt = on_interrupt
+            self.changed()
+
+    def set_status(self, *parts: Part) -> None:
+        if (status := line_of(*parts)) != self._status:
+            self._status = status
+            self.changed()
+
+    def clear(self) -> None:
+        """For another chat."""
+        self.view = ChatView(self.page, self.view.names)
+        self.doing(None)
+        self.changed()
+
+    def note(self, prose: str) -> None:
+        with self.between_steps() as page:
+            page.say(prose)
+
+    def complain(self, error: OperitError) -> None:
+        with self.between_steps() as page:
+            page.error(error.code, error.message)
+
+    @contextmanager
+    def between_steps(self) -> Iterator[Page]:
+        self.page.gap()
+        try:
+            yield self.page
+        finally:
+            self.changed()
+
+    async def ask(self, question: Question) -> str:
+        self.question = question
+        self.changed()
+        try:
+            await question.answered.wait()
+        finally:
+            if self.question is question:
+                self.question = None
+            self.changed()
+        return question.answer
+
+    def take_as_answer(self, entered: Entered) -> bool:
+        question, word = self.question, entered.text.strip().lower()
+        if question and entered.question == question.id:
+            for choice in question.choices:
+                if word in (choice, choice[0]):
+                    question.answer = choice
+                    question.answered.set()
+                    return True
+        return False
+
+    async def paint(self) -> None:
+        while True:
+            self._changed = trio.Event()
+            frame = Frame(self._live(), self._status, self.question.id if self.question else None)
+            self.screen.show(self.page.take(), frame)
+            await trio.sleep(FRAME_SECONDS)
+            with trio.move_on_after(SPIN_SECONDS if self._activity and not self.question else math.inf):
+                await self._changed.wait()
+
+    def last_frame(self) -> None:
+        self.view.end_line()
+        self.screen.show(self.page.take(), Frame())
+
+    def _live(self) -> list[Line]:
+        lines = self.view.live()
+        if lines or not self.page.after_gap:
+            lines.append([])
+        for text in self.view.waiting:
+            lines.append(
+                line_of(dim(fit(harmless(f"› {one_line(typed_part(text))}"), self.page.columns - 1)))
+            )
+        if self.question:
+            choices = (
+                part
+                for word, rest in self.question.choices.items()
+                for part in ("   ", bold(word[0], "yellow"), word[1:] + rest)
+            )
+            lines.append(line_of(bold(self.question.prompt, "yellow"), *choices, dim("   then Enter")))
+        elif self._activity:
+            activity, began = self._activity
+            seconds = trio.current_time() - began
+            spinner = Styled(_SPINNER[int(seconds / SPIN_SECONDS) % len(_SPINNER)], "cyan")
+            lines.append(
+                line_of(spinner, f" {activity}", dim(f" · {seconds:.0f} s · Ctrl-C {self._on_interrupt}"))
+            )
+        return lines

@@ -1,0 +1,99 @@
+"""Showing one turn as it happens, with its command output and its questions."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+
+from operit.api.host import AnswerApproval
+from operit.api.space import GetTopology
+from operit.api.tasks import FollowTask
+from operit.api.turns import TurnEvent
+from operit.cli.names import Names
+from operit.cli.output import bad, dim
+from operit.cli.terminal.desk import Desk, Question
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+
+_ACTIVITIES = {
+    "text": "Writing",
+    **dict.fromkeys(("tool_call", "approval_resolved", "task_started"), "Running"),
+}
+_CHOICES = {"yes": "", "no": "", "always": ""}
+_ENDINGS = {
+    "cancelled": "Cancelled.",
+    "interrupted": "The turn was interrupted.",
+    "failed": "The turn failed.",
+}
+
+
+class Follower:
+    def __init__(self, node: Caller, desk: Desk, nursery: trio.Nursery) -> None:
+        self._node = node
+        self._desk = desk
+        self._nursery = nursery
+        self._side_task = trio.CancelScope()
+
+    async def show(self, event: TurnEvent) -> None:
+        desk, view = self._desk, self._desk.view
+        if not view.names.knows(event.to or event.node_id):
+            view.names = Names(await self._node.call(GetTopology()))
+        if event.event in ("approval_resolved", "tool_result", "turn_finished"):
+            self._side_task.cancel()
+        if event.event != "queued":
+            view.event(event)
+        device = view.names(event.to or event.node_id)
+        match event.event:
+            case "turn_started" if event.text:
+                view.user(event.text)
+            case "approval_request":
+                self._beside(self._ask, event)
+            case "task_started":
+                self._beside(self._follow_output, event)
+            case "turn_finished":
+                self._ending(event)
+        desk.doing(f"{_ACTIVITIES.get(event.event, 'Thinking')} on {device}")
+        desk.changed()
+
+    def close(self) -> None:
+        self._side_task.cancel()
+        self._desk.view.end_line()
+
+    def _beside(self, work: Callable[[TurnEvent], Awaitable[None]], event: TurnEvent) -> None:
+        async def run(scope: trio.CancelScope) -> None:
+            with scope:
+                await work(event)
+
+        self._side_task.cancel()
+        self._side_task = trio.CancelScope()
+        self._nursery.start_soon(run, self._side_task)
+
+    async def _ask(self, request: TurnEvent) -> None:
+        approval_id = request.approval_id or ""
+        while True:
+            answer = await self._desk.ask(Question(approval_id, "Allow it?", _CHOICES))
+            try:
+                await self._node.call(AnswerApproval(approval_id, answer != "no", answer == "always"))
+                return
+            except OperitError as error:  # such as an "always" from a device that may only say "yes"
+                self._desk.complain(error)
+
+    async def _follow_output(self, started: TurnEvent) -> None:
+        # The device may not let this one read its logs. The result comes all the same.
+        with suppress(OperitError):
+            async with self._node.watch(FollowTask(started.task_id or "", node=started.node_id)) as lines:
+                async for line in lines:
+                    if isinstance(text := line.payload.get("text"), str):
+                        self._desk.view.passing(text)
+                        self._desk.changed()
+
+    def _ending(self, finished: TurnEvent) -> None:
+        if finished.status == "completed":
+            return
+        with self._desk.between_steps() as page:
+            fallback = _ENDINGS.get(finished.status or "", "The turn stopped.")
+            if finished.status == "cancelled":
+                page.line(dim(fallback))
+            else:
+                page.labelled(bad("✗"), finished.text or fallback, indent=2)
+                page.line(dim("  /resume goes on from here."))

@@ -1,0 +1,58 @@
+"""`@file`: the file goes with the message, so it means the same on whichever device the turn runs."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from operit.api.messages import Image
+from operit.cli.inputs import IMAGE_TYPES, file_text, image
+from operit.link.errors import OperitError
+
+MAX_ATTACHED_CHARACTERS = 200_000  # some 50,000 tokens
+
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
+_OPENING = '\n\n<attached-file path="'
+_ATTACHED = re.compile(re.escape(_OPENING) + '(.*)">\n')
+
+
+class Draft(msgspec.Struct, frozen=True):
+    text: str
+    images: tuple[Image, ...]
+
+
+def mention_of(path: str) -> str:
+    return f'@"{path}"' if re.search(r"\s", path) else f"@{path}"
+
+
+def with_files(typed: str) -> Draft:
+    """A word that names no file, such as a decorator or a folder, stays a word."""
+    named = (_file_named(quoted or bare) for quoted, bare in _MENTION.findall(typed))
+    text, images = typed, []
+    for path in dict.fromkeys(filter(None, named)):
+        if path.suffix.lower() in IMAGE_TYPES:
+            images.append(image(path))
+            continue
+        text += f'{_OPENING}{path.absolute()}">\n{file_text(path).rstrip()}\n</attached-file>'
+        if len(text) - len(typed) > MAX_ATTACHED_CHARACTERS:
+            raise OperitError(
+                "TOO_LARGE",
+                f"With {path}, the files are over {MAX_ATTACHED_CHARACTERS:,} characters. "
+                'Name it without the "@", and the agent reads the parts that it needs.',
+            )
+    return Draft(text, tuple(images))
+
+
+def typed_part(text: str) -> str:
+    return text.partition(_OPENING)[0]
+
+
+def attached_names(text: str) -> list[str]:
+    return [re.split(r"[/\\]", path)[-1] for path in _ATTACHED.findall(text)]
+
+
+def _file_named(word: str) -> Path | None:
+    # These two never raise, whatever the word.
+    names = (os.path.expanduser(name) for name in (word, word.rstrip(".,;:!?)'\"")))  # noqa: PTH111
+    return next((Path(name) for name in names if os.path.isfile(name)), None)  # noqa: PTH113

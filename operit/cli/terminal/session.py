@@ -1,0 +1,131 @@
+"""One sitting at the terminal: which chat is open, and what the status line says of it."""
+
+from contextlib import suppress
+
+import trio
+
+from operit.api.chats import ChatSummary, DescribeChat, ListChats, ReadChat
+from operit.api.settings import ListAgents, ListModels
+from operit.api.space import GetTopology
+from operit.cli.names import Names
+from operit.cli.output import bold, dim
+from operit.cli.starting import start_chat
+from operit.cli.terminal.completion import Completions
+from operit.cli.terminal.conversation import Conversation
+from operit.cli.terminal.desk import Desk
+from operit.cli.terminal.mentions import typed_part
+from operit.cli.text import harmless, one_line, short
+from operit.client.connection import gather
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+
+STATUS_SECONDS = 2
+HAND_OVER_SECONDS = 10
+OFFERED_CHATS = 30
+HISTORY_CHATS = 10
+
+
+class Session:
+    def __init__(
+        self, node: Caller, desk: Desk, completions: Completions, nursery: trio.Nursery, project: str | None
+    ) -> None:
+        self.node = node
+        self.desk = desk
+        self.conversation: Conversation | None = None
+        self.agent: str | None = None  # for the chat that the next message makes
+        self.model: str | None = None
+        self.is_over = False
+        self._completions = completions
+        self._nursery = nursery
+        self._project = project
+        self._scope = trio.CancelScope()
+
+    async def current(self) -> Conversation:
+        """A new chat is made only now, so that looking in and leaving makes none."""
+        return self.conversation or self._follow(await start_chat(self.node, self.agent, self.model))
+
+    def existing(self) -> Conversation:
+        if self.conversation is None:
+            raise OperitError("CHAT_NOT_FOUND", "This chat is empty so far. Say something, or see /chats.")
+        return self.conversation
+
+    async def open(self, reference: str) -> None:
+        chat = await self.node.call(DescribeChat(reference))
+        await self.close()
+        with self.desk.between_steps() as page:
+            page.line(bold(one_line(chat.title) or "(untitled)"), dim(f" · {short(chat.chat_id)}"))
+        self._follow(chat.chat_id)
+
+    async def close(self) -> None:
+        """A turn that is running goes on."""
+        if not (conversation := self.conversation):
+            return
+        unsent = self.desk.view.waiting
+        with trio.move_on_after(HAND_OVER_SECONDS):
+            unsent = await conversation.unsent()
+        running = conversation.is_busy
+        self._scope.cancel()
+        self.conversation = None
+        self.desk.view.end_line()
+        with self.desk.between_steps() as page:
+            for text in unsent:
+                page.labelled(bold("not sent:", "yellow"), typed_part(text))
+            if running:
+                page.hint("The turn goes on. Watch it", f"chat attach {short(conversation.chat_id)}")
+        self.desk.clear()
+
+    def _follow(self, chat_id: str) -> Conversation:
+        async def run(conversation: Conversation, scope: trio.CancelScope) -> None:
+            with scope:
+                await conversation.run()
+                self.conversation = None
+                self.desk.clear()
+                self.desk.note("That chat has been deleted. Your next message starts a new one.")
+
+        self.conversation, self._scope = Conversation(self.node, self.desk, chat_id), trio.CancelScope()
+        self._nursery.start_soon(run, self.conversation, self._scope)
+        return self.conversation
+
+    async def keep_status(self) -> None:
+        while True:
+            await self.refresh()
+            await trio.sleep(STATUS_SECONDS)
+
+    async def refresh(self) -> None:
+        self.desk.view.names = names = Names(await self.node.call(GetTopology()))
+        # These fail while a device without storage is cut off, which a message's own error will explain.
+        with suppress(OperitError):
+            models = await self.node.call(ListModels())
+            agents = await self.node.call(ListAgents())
+            self._completions.choices = {
+                **self._completions.choices,
+                "/open": {short(it.chat_id): it.title for it in await self.latest_chats(OFFERED_CHATS)},
+                "/move": {it.name: "" if it.reachable else "unreachable" for it in names.topology.nodes},
+                "/model": {it.name: it.model for it in models},
+                "/new": {it.name: it.prompt[:60] for it in agents},
+            }
+            device, project, agent, model, title = None, self._project, self.agent, self.model, "/help"
+            if self.conversation:
+                chat = await self.node.call(DescribeChat(self.conversation.chat_id))
+                device = chat.binding.node_id if chat.binding else None
+                project, agent, model, title = chat.project, chat.agent, chat.model, chat.title
+            model = model or next((it.model for it in agents if it.name == agent), None)
+            facts = (project, agent, model or next((it.name for it in models if it.default), None), title)
+            self.desk.set_status(
+                names.styled(device or names.topology.current_node_id),
+                dim("".join(f" · {one_line(fact)}" for fact in facts if fact)),
+            )
+
+    async def latest_chats(self, limit: int) -> list[ChatSummary]:
+        return await gather(self.node, ListChats(), limit)
+
+    async def load_history(self) -> None:
+        """From the chats themselves: a file of its own would keep what a deleted chat had said."""
+        said: list[str] = []
+        with suppress(OperitError):
+            for chat in reversed(await self.latest_chats(HISTORY_CHATS)):
+                async with self.node.watch(ReadChat(chat.chat_id)) as pages:
+                    async for page in pages:
+                        said += [it.message.text for it in page if it.message.role == "user"]
+        newest_first = dict.fromkeys(harmless(typed_part(text)) for text in reversed(said))
+        self.desk.screen.set_history([text for text in reversed(newest_first) if text])

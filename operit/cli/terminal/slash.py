@@ -1,0 +1,182 @@
+"""The commands that begin with "/"."""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from operit.api.chats import (
+    DeleteChat,
+    DescribeChat,
+    ForkChat,
+    MoveChat,
+    RenameChat,
+    SearchChats,
+    SetChatModel,
+)
+from operit.api.settings import ListAgents, ListModels
+from operit.api.space import GetTopology
+from operit.api.turns import Resume
+from operit.cli.output import Styled, bold, dim
+from operit.cli.terminal.session import Session
+from operit.cli.text import local_time, one_line, plain, short
+from operit.cli.topology import draw_topology
+from operit.client.connection import gather
+from operit.link.errors import OperitError
+
+LISTED_CHATS = 15
+KEYS = {
+    "Enter": "Send. While the agent works, this steers it.",
+    "Alt-Enter, Ctrl-J": "A new line. So is Enter after a backslash.",
+    "@FILE": "Send a file or an image too. Tab completes it.",
+    "Up, Ctrl-R": "Earlier messages, and a search of them.",
+    "Ctrl-X Ctrl-E": "Write the message in your editor.",
+    "Ctrl-C": "Clear what you typed. With nothing typed, cancel the turn.",
+    "Ctrl-D": "Leave. A running turn goes on.",
+}
+
+Handler = Callable[[Session, str], Awaitable[None]]
+
+
+class Slash(msgspec.Struct, frozen=True):
+    argument: str  # in brackets if it may be left out
+    about: str
+    run: Handler
+
+
+COMMANDS: dict[str, Slash] = {}
+
+
+def _command(name: str, argument: str, about: str) -> Callable[[Handler], Handler]:
+    def declare(handler: Handler) -> Handler:
+        COMMANDS[name] = Slash(argument, about, handler)
+        return handler
+
+    return declare
+
+
+async def run_command(session: Session, name: str, argument: str) -> None:
+    if not (command := COMMANDS.get(name)):
+        raise OperitError(
+            "USAGE", f"There is no {name}. See /help, or begin with a space to send it as text."
+        )
+    if bool(argument) != bool(command.argument) and not command.argument.startswith("["):
+        raise OperitError("USAGE", f"Write it as: {name} {command.argument}")
+    await command.run(session, argument)
+
+
+@_command("/new", "[AGENT]", "Start a new chat, in this folder.")
+async def _new(session: Session, agent: str) -> None:
+    if agent and agent.casefold() not in {it.name.casefold() for it in await session.node.call(ListAgents())}:
+        raise OperitError("AGENT_NOT_FOUND", f"There is no agent {agent!r}. See `operit agent list`.")
+    await session.close()
+    session.agent = agent or None
+    session.desk.note("This is a new chat.")
+
+
+@_command("/chats", "[TEXT]", "List the latest chats, or those that hold some text.")
+async def _chats(session: Session, text: str) -> None:
+    if text:
+        chats = await gather(session.node, SearchChats(text), LISTED_CHATS)
+    else:
+        chats = await session.latest_chats(LISTED_CHATS)
+    names = session.desk.view.names
+    with session.desk.between_steps() as page:
+        page.table(
+            ["CHAT", "CHANGED", "DEVICE", "TITLE"],
+            [[short(it.chat_id), local_time(it.updated_at), names(it.node_id), it.title] for it in chats],
+            "No chat holds that text." if text else "There are no chats yet.",
+        )
+        if chats:
+            page.line(dim("/open CHAT goes to one."))
+
+
+@_command("/open", "CHAT", "Go to another chat, by its id or title.")
+async def _open(session: Session, chat: str) -> None:
+    await session.open(chat)
+
+
+@_command("/rename", "TITLE", "Change this chat's title.")
+async def _rename(session: Session, title: str) -> None:
+    renamed = await session.node.call(RenameChat((await session.current()).chat_id, title))
+    session.desk.note(f"This chat is now {renamed.title!r}.")
+
+
+@_command("/fork", "", "Go on in a copy of this chat.")
+async def _fork(session: Session, _: str) -> None:
+    await session.open((await session.node.call(ForkChat(session.existing().chat_id))).chat_id)
+
+
+@_command("/delete", "[yes]", "Delete this chat from every device, for good.")
+async def _delete(session: Session, confirmation: str) -> None:
+    chat = await session.node.call(DescribeChat(session.existing().chat_id))
+    title = one_line(chat.title) or "this chat"
+    if confirmation.lower() != "yes":
+        return session.desk.note(f"To delete {title!r} from every device, for good, type: /delete yes")
+    await session.node.call(DeleteChat(chat.chat_id))
+    await session.close()
+    await session.load_history()
+    session.desk.note(f"Deleted {title!r}. Your next message starts a new chat.")
+
+
+@_command("/devices", "", "Draw the Space's devices and the routes to them.")
+async def _devices(session: Session, _: str) -> None:
+    topology = await session.node.call(GetTopology())
+    with session.desk.between_steps() as page:
+        draw_topology(page, topology)
+        if len(topology.nodes) == 1:
+            page.hint("Add a device", "pair invite --admit")
+
+
+@_command("/move", "DEVICE", "Have this chat's next turn run on another device.")
+async def _move(session: Session, device: str) -> None:
+    bound = await session.node.call(MoveChat((await session.current()).chat_id, device))
+    with session.desk.between_steps() as page:
+        page.line("The next turn runs on ", session.desk.view.names.styled(bound.node_id), ".")
+
+
+@_command("/model", "[NAME]", "List the models, or change this chat's.")
+async def _model(session: Session, name: str) -> None:
+    models = await session.node.call(ListModels())
+    if not name:
+        with session.desk.between_steps() as page:
+            page.table(
+                ["NAME", "MODEL", ""], [[it.name, it.model, dim("default" * it.default)] for it in models]
+            )
+        return
+    if not (chosen := next((it for it in models if it.name.casefold() == name.casefold()), None)):
+        raise OperitError("MODEL_NOT_FOUND", f"There is no model {name!r}. /model lists them.")
+    if session.conversation:
+        await session.node.call(SetChatModel(session.conversation.chat_id, chosen.name))
+    session.model = chosen.name
+    session.desk.note(f"This chat now uses {chosen.name}.")
+
+
+@_command("/output", "", "Show the whole of the latest tool result.")
+async def _output(session: Session, _: str) -> None:
+    with session.desk.between_steps() as page:
+        page.line(plain(session.desk.view.last_result).rstrip() or "No tool has given a result yet.")
+
+
+@_command("/resume", "", "Go on with a turn that stopped early.")
+async def _resume(session: Session, _: str) -> None:
+    conversation = session.existing()
+    conversation.submit(Resume(conversation.chat_id))
+
+
+@_command("/cancel", "", "Stop the turn, also on a device that is out of reach.")
+async def _cancel(session: Session, _: str) -> None:
+    await session.existing().cancel()
+
+
+@_command("/help", "", "Show the commands and keys.")
+async def _help(session: Session, _: str) -> None:
+    commands = {f"{name} {it.argument}": it.about for name, it in COMMANDS.items()}
+    with session.desk.between_steps() as page:
+        page.table([], [[Styled(usage, "cyan"), about] for usage, about in commands.items()])
+        page.gap()
+        page.table([], [[bold(key), about] for key, about in KEYS.items()])
+
+
+@_command("/quit", "", "Leave. A running turn goes on.")
+async def _quit(session: Session, _: str) -> None:
+    session.is_over = True

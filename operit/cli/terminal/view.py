@@ -1,0 +1,99 @@
+"""A chat on the screen. It differs from a command's transcript in its Markdown, spacing and live lines."""
+
+from operit.api.turns import TurnEvent
+from operit.cli.names import Names
+from operit.cli.output import bold, dim
+from operit.cli.terminal.markdown import INDENT, MarkdownStream
+from operit.cli.terminal.mentions import attached_names, typed_part
+from operit.cli.terminal.page import Line, Page, line_of
+from operit.cli.text import fit, harmless, plain
+from operit.cli.transcript import Transcript
+
+LIVE_LINES = 8  # of a running command's output, or of reasoning
+ECHOED_LINES = 20  # of the user's message, which may be a pasted log
+_KEPT_CHARACTERS = 4000
+
+
+class ChatView(Transcript):
+    def __init__(self, page: Page, names: Names) -> None:
+        super().__init__(page, names)
+        self.last_result = ""
+        self.waiting: list[str] = []  # what the user has entered, and the model has yet to get
+        self._page = page
+        self._markdown = MarkdownStream()
+        self._writer: str | None = None  # the device whose reply is arriving
+        self._blocks = 0  # of that reply, on the page
+        self._passing = ""  # the end of what is shown only while it lasts
+
+    def event(self, event: TurnEvent) -> None:
+        if event.event not in ("reasoning", "task_started", "queued"):
+            self._passing = ""
+        super().event(event)
+
+    def user(self, text: str) -> None:
+        # Messages arrive in order, so any that a cancelled turn left waiting have gone ahead of this one.
+        arrived = self.waiting.index(text) + 1 if text in self.waiting else 0
+        for message in self.waiting[:arrived] or [text]:
+            self._echo(message)
+        del self.waiting[:arrived]
+
+    def _echo(self, text: str) -> None:
+        self._set_apart()
+        lines = plain(typed_part(text)).split("\n")
+        for index, line in enumerate(lines[:ECHOED_LINES]):
+            self._page.line(bold(INDENT if index else "› ", "blue"), bold(line))
+        if len(lines) > ECHOED_LINES:
+            self._page.line(dim(f"{INDENT}… of {len(lines):,} lines"))
+        if names := attached_names(text):
+            self._page.line(dim(f"{INDENT}with {', '.join(names)}"))
+        self._page.gap()
+
+    def passing(self, text: str) -> None:
+        self._passing = (self._passing + text)[-_KEPT_CHARACTERS:]
+
+    def end_line(self) -> None:
+        if self._writer is not None:
+            self._settle(ended=True)
+            self._writer = None
+            self._page.gap()
+
+    def live(self) -> list[Line]:
+        """What may still change. What no longer can goes to the page meanwhile."""
+        self._settle(ended=False)
+        columns = self._page.columns
+        lines = [line for block in self._markdown.unfinished(columns) for line in ([], *block)]
+        if lines and not self._blocks:
+            del lines[0]
+        return lines + [
+            line_of(dim("  │ "), dim(fit(harmless(line.expandtabs(4)), columns - 5)))
+            for line in _as_left_on_a_terminal(self._passing)[-LIVE_LINES:]
+        ]
+
+    def _flow(self, kind: str, device: str, text: str) -> None:
+        if kind == "reasoning":
+            return self.passing(text)
+        if self._writer != device:
+            if not text.strip():
+                return None
+            self._step(device)
+            self._writer, self._blocks = device, 0
+        self._markdown.feed(text)
+
+    def _settle(self, *, ended: bool) -> None:
+        for block in self._markdown.take_finished(self._page.columns, ended=ended):
+            self._page.add([[], *block] if self._blocks else block)
+            self._blocks += 1
+
+    def _result(self, tool: str, ok: bool, output: str, *, handoff_follows: bool = True) -> None:
+        self.last_result = output
+        super()._result(tool, ok, output, handoff_follows=handoff_follows)
+
+    def _set_apart(self) -> None:
+        self.end_line()
+        self._page.gap()
+
+
+def _as_left_on_a_terminal(output: str) -> list[str]:
+    """A progress bar rewrites its line."""
+    lines = output.rstrip().split("\n") if output.strip() else []
+    return [plain(line.rstrip("\r").rpartition("\r")[2]) for line in lines]
