@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from operit.agent.line import Pen, notice, result_of, unanswered
 from operit.api.messages import Message
 from operit.data.chats import TITLES, set_title
-from operit.data.entries import Entry, Started, Tree, read_head, walk_back
+from operit.data.entries import Entry, Started, Tree, has_forks, read_head, walk_back
 from operit.data.settings import model_of
 from operit.data.turns import Continuation, save_continuation, waiting_messages
 from operit.link.errors import OperitError
@@ -91,8 +91,7 @@ def _notices(
 
 def _branch_notices(db: Connection, chat: str) -> list[str]:
     """Each branch is told of once: the notice names it, and so is its own record."""
-    query = "SELECT count(*) > max(depth) + 1 FROM entries WHERE chat = ?"
-    if not db.execute(query, (chat,)).fetchone()[0]:
+    if not has_forks(db, chat):
         return []
     told = "SELECT 1 FROM entries JOIN changes USING (row) WHERE chat = ? AND instr(body, ?)"
     return [

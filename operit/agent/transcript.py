@@ -15,7 +15,7 @@ from operit.agent.line import Marks, Pen, result_of, unanswered
 from operit.api.messages import Message
 from operit.data.entries import Entry, Finished, HandedOff
 from operit.data.turns import Continuation, is_cancelled, save_continuation, waiting_messages
-from operit.journal.sessions import Reasoning, SessionEvent, SessionStore, StepStarted, Text
+from operit.journal.sessions import Reasoning, SessionEvent, SessionStore, StepStarted, Text, ToolStarted
 from operit.link.messages import Binding
 from operit.link.signal import Signal
 from operit.link.world import World
@@ -72,6 +72,7 @@ class Transcript:
         self.line = line  # the pending entries included
         self.tail: Tail | None = None
         self.ending: Finished | Binding | None = None  # once it is committed
+        self.in_tool = False
         self._committed = len(line)
         self._pieces: list[Piece] = []
         self._node_id = node_id
@@ -84,10 +85,19 @@ class Transcript:
     def committed_depth(self) -> int:
         return self.line[self._committed - 1].depth
 
+    def committed_from(self, depth: int) -> list[Entry]:
+        """Of this turn."""
+        start = self._committed
+        while (
+            start and (entry := self.line[start - 1]).depth >= depth and entry.turn == self.continuation.turn
+        ):
+            start -= 1
+        return self.line[start : self._committed]
+
     def add(self, message: Message | None = None, **marks: Unpack[Marks]) -> None:
         """It is committed with the next checkpoint, so that a step costs as few commits as it can."""
         self.line.append(self._pen().write(self.continuation.turn, message, **marks))
-        self._pieces = []
+        self._pieces, self.in_tool = [], False
 
     def keep_partial_reply(self) -> bool:
         """Watchers have seen the pieces, so they must become the message that their cursors point into."""
@@ -118,6 +128,7 @@ class Transcript:
         self.tail = Tail(depth, await self._sessions.append(self.continuation.chat, StepStarted(depth)))
 
     async def journal(self, event: SessionEvent) -> None:
+        self.in_tool |= isinstance(event, ToolStarted)
         await self._sessions.append(self.continuation.chat, event)
         self._progress.fire()
 

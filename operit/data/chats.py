@@ -91,6 +91,11 @@ def summarise(db: Connection, chat: str, excerpt: str = "") -> ChatSummary:
     return ChatSummary(chat, TITLES.get(db, chat) or "", node_id, updated_at, project, excerpt)
 
 
+def summarise_all(db: Connection, chats: Sequence[str]) -> list[ChatSummary]:
+    """Those of them that still exist."""
+    return [summarise(db, chat) for chat in chats if read_chat(db, chat)]
+
+
 def search(db: Connection, chats: Sequence[str], text: str) -> list[ChatSummary]:
     """A scan, in any script and letter case. An index would keep pieces of deleted chats."""
     needle = text.casefold()

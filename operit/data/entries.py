@@ -4,7 +4,7 @@ Each names its parent and the Binding version that it was written under, so two 
 grow two lines that never interleave. The main line ends at the entry with the greatest version.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Annotated
 
@@ -20,6 +20,7 @@ Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 _ROWS_PER_QUERY = 500
+_OF_TURN = "FROM entries INDEXED BY entries_by_turn WHERE turn = ? AND turn != '' AND chat = ?"
 
 
 class Started(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,6 +32,10 @@ class HandedOff(msgspec.Struct, frozen=True):
     to: str
     generation: int
     operation_id: str
+
+    @property
+    def version(self) -> tuple[int, str]:
+        return self.generation, self.operation_id
 
 
 class Finished(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -86,12 +91,7 @@ class Tree:
 
     def line(self, leaf: str | None) -> list[Twig]:
         """From the chat's start to `leaf`."""
-        twigs: list[Twig] = []
-        # The length is checked since a peer's bad entries could form a loop.
-        while (twig := self.twigs.get(leaf or "")) and len(twigs) < len(self.twigs):
-            twigs.append(twig)
-            leaf = twig.parent
-        return twigs[::-1]
+        return _line(self.twigs, leaf)
 
     def branches(self) -> dict[str, list[Twig]]:
         """Each other line's own messages, by the id of its last. A line of marks alone is no branch."""
@@ -103,6 +103,15 @@ class Tree:
                 found[own[-1].id] = own
         continued = {twig.id for own in found.values() for twig in own[:-1]}
         return {key: own for key, own in found.items() if key not in continued}
+
+
+def _line(twigs: Mapping[str, Twig], leaf: str | None) -> list[Twig]:
+    line: list[Twig] = []
+    # The length is checked since a peer's bad entries could form a loop.
+    while (twig := twigs.get(leaf or "")) and len(line) < len(twigs):
+        line.append(twig)
+        leaf = twig.parent
+    return line[::-1]
 
 
 def load(db: Connection, twigs: Sequence[Twig]) -> Iterator[Entry]:
@@ -131,13 +140,24 @@ def walk_back(db: Connection, entry: Entry | None) -> Iterator[Entry]:
         entry = read_entry(db, entry.chat, entry.parent)
 
 
-def read_turn(db: Connection, chat: str, turn: str, from_depth: int, limit: int) -> list[Entry]:
-    rows = db.execute(
-        "SELECT body FROM entries INDEXED BY entries_by_turn JOIN changes USING (row) "
-        "WHERE turn = ? AND turn != '' AND chat = ? AND depth >= ? ORDER BY depth, id LIMIT ?",
-        (turn, chat, from_depth, limit),
-    )
-    return [decode(body, Entry) for (body,) in rows]
+def has_forks(db: Connection, chat: str) -> bool:
+    query = "SELECT count(*) > max(depth) + 1 FROM entries WHERE chat = ?"
+    return bool(db.execute(query, (chat,)).fetchone()[0])
+
+
+def last_of_turn(db: Connection, chat: str, turn: str) -> Entry | None:
+    found = db.execute(
+        f"SELECT id {_OF_TURN} ORDER BY generation DESC, operation_id DESC, depth DESC, id DESC LIMIT 1",
+        (turn, chat),
+    ).fetchone()
+    return found and read_entry(db, chat, found[0])
+
+
+def read_turn(db: Connection, last: Entry, from_depth: int, limit: int) -> list[Entry]:
+    """Those that lead up to `last`. A backup that was taken in mid-turn gives a turn a second ending."""
+    query = f"SELECT id, parent, row, is_message, depth {_OF_TURN} AND depth >= ?"
+    twigs = {row[0]: Twig(*row) for row in db.execute(query, (last.turn, last.chat, from_depth))}
+    return list(load(db, _line(twigs, last.id)[:limit]))
 
 
 def apply_entry(db: Connection, entry: Entry, source: Source) -> None:

@@ -9,7 +9,7 @@ import trio
 
 from operit.link.codec import decode, encode, raw
 from operit.link.errors import PROTOCOL_ERROR, OperitError, ungrouped
-from operit.link.messages import Channel, Done, Failed, Item, Moved, Reply, Request, Transition
+from operit.link.messages import Channel, Done, Failed, Item, Moved, Reply, Request, RouteContext, Transition
 from operit.link.methods import Call, Kind, Method, Push, Watch
 
 T = TypeVar("T")
@@ -61,8 +61,8 @@ class Caller:
         finally:
             channel.abort()
 
-    async def call(self, request: Call[R]) -> R:
-        async with self.open(request_for(request), "call") as channel:
+    async def call(self, request: Call[R], route: RouteContext | None = None) -> R:
+        async with self.open(request_for(request, route), "call") as channel:
             result: R = await _result(channel, request)
             return result
 
@@ -82,8 +82,8 @@ class Caller:
             return result
 
 
-def request_for(request: Method) -> Request:
-    return Request(request.declaration.name, raw(request))
+def request_for(request: Method, route: RouteContext | None = None) -> Request:
+    return Request(request.declaration.name, raw(request), route)
 
 
 async def _result(channel: Channel, request: Method) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import trio
+
 # The request was not delivered, so it is safe to try elsewhere.
 NODE_UNREACHABLE = "NODE_UNREACHABLE"
 # The request may have been delivered; its outcome is unknown.
@@ -27,15 +29,18 @@ class OperitError(Exception):
 def ungrouped() -> Iterator[None]:
     """Raise a nursery's error as itself, so that callers need no `except*`.
 
-    Of several expected errors the first stands for all: the rest are usually its echoes.
+    Of several expected errors the first stands for all: the rest are usually its echoes. An error
+    also stands for a cancellation that came with it, which Trio raises again at the next checkpoint.
     """
     try:
         yield
     except BaseExceptionGroup as group:
-        errors = list(_leaves(group))
-        if len(errors) > 1 and not all(isinstance(error, OperitError) for error in errors):
+        errors = [error for error in _leaves(group) if not isinstance(error, trio.Cancelled)]
+        unexpected = [error for error in errors if not isinstance(error, OperitError)]
+        if not errors or len(unexpected) > 1:
             raise
-        raise errors[0] from errors[0].__cause__
+        first = (unexpected or errors)[0]
+        raise first from first.__cause__
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

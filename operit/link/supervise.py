@@ -1,6 +1,7 @@
-"""One task for each member of a changing set."""
+"""Lifetimes that a plain nursery doesn't give."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import trio
@@ -31,3 +32,20 @@ async def run_one_each(
                     scopes[key] = trio.CancelScope()
                     nursery.start_soon(run, key, scopes[key])
             await change.wait()
+
+
+@asynccontextmanager
+async def outliving(actor: Callable[..., Awaitable[None]]) -> AsyncIterator[None]:
+    """Run `actor` until the block has ended, so that it is still there for the block's clean-up."""
+    scope = trio.CancelScope(shield=True)
+
+    async def run(task_status: trio.TaskStatus[None]) -> None:
+        with scope:
+            await actor(task_status=task_status)
+
+    async with trio.open_nursery() as nursery:
+        try:
+            await nursery.start(run)
+            yield
+        finally:
+            scope.cancel()

@@ -65,6 +65,16 @@ async def exchange(
             raise _network_failure(error) from None
 
 
+async def knock(client: httpx2.AsyncClient, url: str) -> None:
+    """Any status will do: it shows that a server is there."""
+    try:
+        await client.head(url, timeout=CONNECT_TIMEOUT_SECONDS)
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.InvalidURL) as error:
+        raise _network_failure(error) from None
+    except (httpx2.HTTPError, Failure):
+        pass  # it took the connection, and needn't care for HEAD
+
+
 async def _refuse_redirect(response: httpx2.Response) -> None:
     # This is a hook because httpx2 prepares even a redirect that it won't follow, and a bad one raises.
     if response.is_redirect:

@@ -63,6 +63,16 @@ class HttpProvider:
             while self._clients:
                 await self._clients.popitem()[1].aclose()
 
+    async def probe(self, endpoint: Endpoint) -> None:
+        _, url, _ = _checked(endpoint)
+        client = await self._client(local=url.scheme == "http" and _is_loopback(url.hostname or ""))
+        from operit.models.exchange import knock
+
+        try:
+            await knock(client, url.geturl())
+        except Failure as failure:
+            raise _explained(failure, endpoint, url, "") from None
+
     async def complete(self, endpoint: Endpoint, prompt: Prompt, emit: Emit) -> Message:
         api, url, key = _checked(endpoint)
         try:
@@ -72,8 +82,7 @@ class HttpProvider:
                 MODEL_ERROR, f"did not finish in {REPLY_TIMEOUT_SECONDS // 60} minutes", "Try again."
             )
         except Failure as failure:
-            subject = f"The model {endpoint.model} at {url.netloc.rpartition('@')[2]}"
-            raise OperitError(failure.code, failure.explain(subject, key)) from None
+            raise _explained(failure, endpoint, url, key) from None
 
     async def _ask_until_answered(
         self, api: _Api, url: SplitResult, key: str, endpoint: Endpoint, prompt: Prompt, emit: Emit
@@ -133,6 +142,11 @@ class HttpProvider:
                 # Importing httpx2 and loading certificates would stall every link on the node.
                 self._clients[local] = await self._world.run_blocking(build)
             return self._clients[local]
+
+
+def _explained(failure: Failure, endpoint: Endpoint, url: SplitResult, key: str) -> OperitError:
+    subject = f"The model {endpoint.model} at {url.netloc.rpartition('@')[2]}"
+    return OperitError(failure.code, failure.explain(subject, key))
 
 
 def _checked(endpoint: Endpoint) -> tuple[_Api, SplitResult, str]:

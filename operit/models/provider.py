@@ -41,6 +41,9 @@ Emit = Callable[[Piece], Awaitable[None]]
 
 
 class Provider(Protocol):
+    async def probe(self, endpoint: Endpoint) -> None:
+        """Raise MODEL_UNREACHABLE unless a server answers there. It sends no key, and costs no tokens."""
+
     async def complete(self, endpoint: Endpoint, prompt: Prompt, emit: Emit) -> Message:
         """Stream one reply through `emit`, and return it whole.
 

@@ -12,9 +12,9 @@ import msgspec
 import trio
 
 from operit.journal.audit import Audit
-from operit.link.caller import next_reply
+from operit.link.caller import request_for
 from operit.link.codec import decode, encode, raw
-from operit.link.dispatch import Endpoint
+from operit.link.dispatch import Context, Endpoint
 from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
 from operit.link.messages import Binding, Channel, Done, Failed, Item, Moved, Reply, Request, RouteContext
 from operit.link.methods import Call, Method
@@ -104,7 +104,8 @@ class BindingFollower:
         resolved = await endpoint.route.resolver(endpoint.service, endpoint.decode(request))
         journey = _Journey(endpoint, resolved, upstream, requester)
         while True:
-            route = await self._route_of(journey)
+            if (route := await self._route_of(journey)) is None:
+                return await endpoint.run(request_for(resolved), upstream, Context(self._reach.own_id))
             bound = route.binding.node_id
             ending = await self._leg(journey, bound, route) if self.can_run_on(bound) else None
             if ending is None and not journey.may_take_over:
@@ -125,23 +126,23 @@ class BindingFollower:
 
     async def deliver(self, request: Call[None], route: RouteContext) -> None:
         """The source's half of a transition. The origin does the same, so losing either strands nothing."""
-        message = Request(request.declaration.name, raw(request), route)
         deadline = trio.current_time() + RECOVERY_SECONDS
         while True:
             try:
-                async with self._reach.caller(route.binding.node_id).open(message, "call") as channel:
-                    await next_reply(channel)
-                return
+                return await self._reach.caller(route.binding.node_id).call(request, route)
             except OperitError as error:
                 if error.code not in (*UNDELIVERED, LINK_LOST) or trio.current_time() > deadline:
                     raise
             await trio.sleep(_RETRY_SECONDS)
 
-    async def _route_of(self, journey: _Journey) -> RouteContext:
+    async def _route_of(self, journey: _Journey) -> RouteContext | None:
+        """None for a key with no Binding, if the request can be answered here: it may be the one to mend it."""
         binding = await self._store.read(lambda db: read_binding(db, journey.key))
         if journey.carried and binding and journey.carried.binding.version > binding.version:
             return journey.carried
         if binding is None:
+            if journey.route.unreachable == "answer_here":
+                return None
             if journey.last_item:
                 raise OperitError("DELETED", "It has been deleted.")
             raise OperitError(

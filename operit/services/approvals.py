@@ -6,10 +6,11 @@ from typing import Protocol
 
 import trio
 
+from operit.api.activity import WatchOwnApprovals
 from operit.api.host import AnswerApproval, AnswerOwnApproval, Approval, ListApprovals, ListOwnApprovals
 from operit.host.approvals import APPROVAL_NOT_FOUND, Answer, Approvals
 from operit.link.caller import Caller
-from operit.link.dispatch import Context, handler
+from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import FORBIDDEN, NODE_UNREACHABLE, OperitError
 
 PEER_SECONDS = 5
@@ -40,6 +41,15 @@ class ApprovalService:
     @handler
     async def list_own(self, request: ListOwnApprovals, context: Context) -> list[Approval]:
         return self._approvals.pending()
+
+    @handler
+    async def watch_own(
+        self, request: WatchOwnApprovals, context: Context, emit: Emit[list[Approval]]
+    ) -> None:
+        while True:
+            change = self._approvals.changed.next()
+            await emit(self._approvals.pending())
+            await change.wait()
 
     @handler
     async def answer_own(self, request: AnswerOwnApproval, context: Context) -> Approval:

@@ -76,6 +76,26 @@ class Applicant:
                 "This device is waiting to join another Space. Cancel that: `operit space cancel`.",
             )
 
+    def check_may_approve(self) -> None:
+        if self.open:
+            raise OperitError(
+                "JOIN_PENDING",
+                "This device is waiting to join another Space, so it admits nobody. "
+                "Cancel that first: `operit space cancel`.",
+            )
+
+    async def answered(self, errand_id: str) -> None:
+        """Wait until the request is pending at its gateway, or is done with. Raises if it has failed."""
+
+        def errand() -> Errand | None:
+            return next((each for each in self.errands.value if each.id == errand_id), None)
+
+        await self.progress.until(
+            lambda: self.acknowledged == errand_id or errand() != self.open or not errand()
+        )
+        if (closed := errand()) and closed.failure:
+            raise OperitError(*closed.failure)
+
     async def ask(self, gateway: str) -> str:
         """Returns the errand's id."""
         self.check_may_ask(gateway)

@@ -78,9 +78,14 @@ class Spaces:
             await self._write(space_id or self._space_id.value, command)
             await self._settle()
 
-    async def leave(self) -> None:
+    async def leave(self, *, even_if_full: bool = False) -> None:
+        """A log that is full can't record the leave, and starting anew is the only way out of one."""
         async with self._writing:
-            await self._depart()
+            try:
+                await self._depart()
+            except OperitError as error:
+                if not (even_if_full and error.code == "CONTROL_LOG_FULL"):
+                    raise
             await self._found()
             await self._settle()
 

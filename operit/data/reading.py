@@ -1,0 +1,79 @@
+"""A chat's messages as clients read them: by line, in pages, and without the marks between them."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+import msgspec
+
+from operit.api.chats import Branch, StoredMessage
+from operit.data.chats import require_chat
+from operit.data.entries import Tree, Twig, has_forks, load
+from operit.link.errors import OperitError
+
+_PAGE_BYTES = 1 << 20
+_EXCERPT_CHARACTERS = 80
+
+
+class Place(msgspec.Struct, frozen=True, gc=False):
+    twig: Twig
+    after: str | None  # the message before it
+    on_branch: bool = False
+
+
+def one_line(tree: Tree, branch: str | None) -> list[Place]:
+    """The main line, or the branch with this id or prefix of an id."""
+    line = tree.main
+    if branch is not None:
+        found = [key for key in tree.branches() if branch and key.startswith(branch.lower())]
+        if len(found) != 1:
+            raise OperitError(
+                "UNKNOWN_BRANCH",
+                f"No one branch has an id like {branch[:80]!r}. `operit chat show` lists them.",
+            )
+        line = tree.line(found[0])
+    messages = [twig for twig in line if twig.is_message]
+    return list(map(Place, messages, [None, *(twig.id for twig in messages)]))
+
+
+def all_lines(tree: Tree) -> list[Place]:
+    """Parents first."""
+    on_main = {twig.id for twig in tree.main}
+    latest: dict[str | None, str | None] = {}  # entry -> the last message up to it
+    places = []
+    for twig in sorted(tree.twigs.values(), key=lambda twig: (twig.id not in on_main, twig.depth, twig.id)):
+        latest[twig.id] = twig.id if twig.is_message else latest.get(twig.parent)
+        if twig.is_message:
+            places.append(Place(twig, latest.get(twig.parent), twig.id not in on_main))
+    return places
+
+
+def in_pages(db: Connection, places: Sequence[Place]) -> list[list[Place]]:
+    pages: list[list[Place]] = []
+    room = 0
+    for place in places:
+        (size,) = db.execute("SELECT length(body) FROM changes WHERE row = ?", (place.twig.row,)).fetchone()
+        if (room := room - size) < 0:
+            pages.append([])
+            room = _PAGE_BYTES - size
+        pages[-1].append(place)
+    return pages
+
+
+def messages_at(db: Connection, chat: str, places: Sequence[Place]) -> list[StoredMessage]:
+    require_chat(db, chat)  # it may have been deleted since the pages were planned
+    return [
+        StoredMessage(
+            entry.id, place.after, entry.message, entry.node_id, entry.at, place.on_branch, entry.turn
+        )
+        for place, entry in zip(places, load(db, [place.twig for place in places]), strict=True)
+        if entry.message
+    ]
+
+
+def describe_branches(db: Connection, chat: str) -> list[Branch]:
+    described = []
+    for key, own in Tree(db, chat).branches().items() if has_forks(db, chat) else ():
+        first, last = load(db, [own[0], own[-1]])
+        excerpt = " ".join(first.message.text[:_EXCERPT_CHARACTERS].split()) if first.message else ""
+        described.append(Branch(key, last.node_id, len(own), excerpt))
+    return described

@@ -1,0 +1,81 @@
+"""What a node settles before its actors start: its key, its options, and where clients find it."""
+
+import os
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from operit import __version__
+from operit.access.addresses import ALL_INTERFACES, DEFAULT_PORT, Address, parse_address
+from operit.access.home import DEFAULT_IDENTITY, Identity
+from operit.access.keys import DeviceKey, new_key_file, read_key
+from operit.access.local import LocalEndpoint
+from operit.link.codec import decode, encode
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.node.machine import Machine
+from operit.node.options import Options
+from operit.space.commands import Profile
+from operit.store.database import disk_errors
+from operit.store.layout import CONTROL, ENDPOINT, KEY
+
+
+class Setup(msgspec.Struct, frozen=True):
+    profile: Profile
+    listen: Address
+    workspace: Path
+
+    def options(self, bound: Address, identity: Identity) -> Options:
+        """What to remember. The default workspace isn't, so that a home folder can be moved."""
+        workspace = None if self.workspace == identity.workspace else str(self.workspace)
+        return Options(self.profile.name, str(bound), workspace, self.profile.runs_storage)
+
+
+def settle_options(identity: Identity, given: Options, remembered: Options, machine: Machine) -> Setup:
+    chosen = {key: value for key, value in msgspec.structs.asdict(given).items() if value is not None}
+    options = msgspec.structs.replace(remembered, **chosen)
+    name = machine.host_name if options.name is None else options.name.strip()
+    profile = Profile(name, machine.user, machine.platform, __version__, options.storage is not False)
+    try:
+        decode(encode(profile), Profile)
+    except OperitError:
+        raise OperitError("BAD_NAME", "A device's name is one line of 1 to 64 characters.") from None
+    listen = parse_address(options.listen) if options.listen else _default_address(identity)
+    if listen.tls or listen.path:
+        raise OperitError(
+            "BAD_ADDRESS", "--listen takes HOST:PORT. For wss://, put a reverse proxy before it."
+        )
+    workspace = Path(options.workspace) if options.workspace else identity.workspace
+    with disk_errors(workspace):
+        workspace.mkdir(parents=True, exist_ok=True)
+    return Setup(profile, listen, workspace)
+
+
+def _default_address(identity: Identity) -> Address:
+    """By name, so that identities get different ports in whichever order they first start."""
+    offset = 0 if identity.name == DEFAULT_IDENTITY else 1 + zlib.crc32(identity.name.encode()) % 500
+    return Address(ALL_INTERFACES, DEFAULT_PORT + offset)
+
+
+def load_key(identity: Identity, world: World) -> DeviceKey:
+    path = identity.runtime / KEY.path
+    # With data but no key, a fresh one would make this a stranger in its own Space.
+    if not path.exists() and not (identity.runtime / CONTROL.path).exists():
+        _write_private(path, new_key_file(world))
+    return read_key(path)
+
+
+def publish_endpoint(identity: Identity, endpoint: LocalEndpoint) -> None:
+    _write_private(identity.runtime / ENDPOINT.path, msgspec.json.encode(endpoint))
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    partial = path.with_suffix(".new")
+    with disk_errors(path):
+        partial.touch(mode=0o600)
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)

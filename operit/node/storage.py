@@ -1,0 +1,118 @@
+"""The branch of the actor tree that runs only while this node stores the Space's data."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import trio
+
+from operit.agent.library import Library
+from operit.agent.toolbox import Equipment
+from operit.data.domains import DOMAINS
+from operit.host.device import DeviceHost
+from operit.host.tools import Host
+from operit.journal.journals import Journals
+from operit.link.errors import OperitError, ungrouped
+from operit.link.world import World
+from operit.models.provider import Provider
+from operit.node.mesh import Mesh
+from operit.routing.follower import BindingFollower
+from operit.services.chats import ChatService
+from operit.services.erasure import forget_erased_chats
+from operit.services.execution import Workshop
+from operit.services.executors import Executors
+from operit.services.files import FileService
+from operit.services.handoff import Handoffs
+from operit.services.model_access import ModelAccess
+from operit.services.models import ModelService
+from operit.services.settings import SettingsService
+from operit.services.steering import SteeringService
+from operit.services.stored import StorageSlot, Stored
+from operit.services.turns import TurnService
+from operit.store.blobs import Blobs
+from operit.store.layout import DATA
+from operit.store.local import ControlStore
+from operit.store.repository import Repository
+from operit.store.store import Store, open_store
+from operit.sync.bodies import BodySync
+from operit.sync.service import SyncService
+
+_REOPEN_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+class Storage(msgspec.Struct, frozen=True):
+    runtime: Path
+    mesh: Mesh
+    slot: StorageSlot
+    control: ControlStore
+    journals: Journals
+    device: DeviceHost
+    host: Host  # the device, unless a simulation stands in for it
+    provider: Provider
+    world: World
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        """A store that can't be opened stops the node from starting. Later, it is tried again."""
+        policy = self.mesh.spaces.current
+        if self._stores():
+            await self._while_storing(task_status)
+        else:
+            task_status.started()
+        while True:
+            await policy.until(self._stores)
+            try:
+                await self._while_storing(trio.TASK_STATUS_IGNORED)
+            except OperitError as error:
+                log.error("Could not start storing: %s", error)
+                await trio.sleep(_REOPEN_SECONDS)
+
+    def _stores(self) -> bool:
+        return self.mesh.spaces.policy.stores(self.mesh.reach.own_id)
+
+    async def _while_storing(self, task_status: trio.TaskStatus[None]) -> None:
+        with ungrouped():
+            async with open_store(self.runtime / DATA.path, DOMAINS, self.world) as store:
+                blobs = await self.world.run_blocking(partial(Blobs, self.runtime, self.world))
+                stored, follower, services = self._wire(store, blobs)
+                async with trio.open_nursery() as nursery:
+                    await nursery.start(stored.executors.run)
+                    nursery.start_soon(stored.executors.obey, self.mesh.spaces.current)
+                    nursery.start_soon(stored.sync.run, self.mesh.members.changed)
+                    nursery.start_soon(stored.bodies.run, self.mesh.members.changed)
+                    nursery.start_soon(store.keep_scrubbed)
+                    nursery.start_soon(
+                        forget_erased_chats, store, self.journals, self.device.tasks, stored.executors
+                    )
+                    with self.slot.holding(stored), self.mesh.router.storing(follower, services):
+                        task_status.started()
+                        await self.mesh.spaces.current.until(lambda: not self._stores())
+                    nursery.cancel_scope.cancel()
+
+    def _wire(self, store: Store, blobs: Blobs) -> tuple[Stored, BindingFollower, list[object]]:
+        mesh, world, audit, sessions = self.mesh, self.world, self.journals.audit, self.journals.sessions
+        members, own_id = mesh.members, mesh.reach.own_id
+        repository = Repository(self.runtime, store, blobs, world)
+        sync, bodies = SyncService(mesh.reach, store, world), BodySync(mesh.reach, store, blobs, world)
+        follower = BindingFollower(mesh.reach, mesh.spaces, store, sync, mesh.peers.redial, audit)
+        models = ModelAccess(members, store, self.control, self.provider)
+        handoffs = Handoffs(members, follower, store, self.host, models, audit)
+        equipment = Equipment(self.host, handoffs, Library(repository, world), store, audit, world)
+        executors = Executors(
+            Workshop(own_id, equipment, models, sessions, members.name_of), handoffs.hand_over
+        )
+        services: list[object] = [
+            sync,
+            bodies,
+            models,
+            handoffs,
+            TurnService(members, store, executors, sessions, world),
+            SteeringService(members, follower, store, executors, audit),
+            ChatService(store, own_id, world),
+            SettingsService(store, own_id, world),
+            ModelService(models, members, store, self.device.environment.hide, world),
+            FileService(repository, blobs, world),
+        ]
+        return Stored(store, repository, sync, bodies, executors), follower, services

@@ -1,0 +1,175 @@
+"""Chats and their history, which are read and written locally wherever a chat is bound."""
+
+from collections.abc import Callable
+from functools import partial
+from sqlite3 import Connection
+from typing import TypeVar
+
+from operit.agent.opening import latest_status
+from operit.api.chats import (
+    BoundTo,
+    ChatDetails,
+    ChatSummary,
+    DeleteChat,
+    DescribeChat,
+    ForkChat,
+    ImportChats,
+    Imported,
+    ListChats,
+    NewChat,
+    ReadChat,
+    RenameChat,
+    SearchChats,
+    SetChatModel,
+    StoredMessage,
+)
+from operit.data import chats, reading
+from operit.data.chats import CHAT_MODELS, TITLES, Chat, require_chat, resolve_chat, summarise
+from operit.data.copying import add_messages, import_part
+from operit.data.entries import Tree, read_head
+from operit.data.settings import require_agent, require_model
+from operit.link.dispatch import Context, Emit, handler
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.store.bindings import read_binding
+from operit.store.store import Store
+from operit.store.transaction import Transaction, Writer
+
+T = TypeVar("T")
+
+_CHATS_PER_PAGE = 200
+_MAX_PROJECT_CHARACTERS = 200
+
+
+class ChatService:
+    def __init__(self, store: Store, node_id: str, world: World) -> None:
+        self._store = store
+        self._node_id = node_id
+        self._world = world
+
+    @handler
+    async def new(self, request: NewChat, context: Context) -> ChatSummary:
+        chat = Chat(self._world.new_id(), self._world.now(), request.project or None, request.agent or None)
+        if len(chat.project or "") > _MAX_PROJECT_CHARACTERS:
+            raise OperitError("BAD_NAME", "That is too long for a project's name. See `operit project list`.")
+
+        def create(transaction: Transaction) -> ChatSummary:
+            if chat.agent:
+                require_agent(transaction.db, chat.agent)
+            with transaction.operation(chat.id) as writer:
+                chats.create_chat(writer, chat, request.title, self._node_id)
+            return summarise(transaction.db, chat.id)
+
+        return await self._store.write(create)
+
+    @handler
+    async def list_all(self, request: ListChats, context: Context, emit: Emit[list[ChatSummary]]) -> None:
+        await self._scan(chats.summarise_all, emit)
+
+    @handler
+    async def search(self, request: SearchChats, context: Context, emit: Emit[list[ChatSummary]]) -> None:
+        if not request.text.strip():
+            raise OperitError("BAD_REQUEST", "There is nothing to search for. Give a word or a phrase.")
+        await self._scan(partial(chats.search, text=request.text), emit)
+
+    @handler
+    async def describe(self, request: DescribeChat, context: Context) -> ChatDetails:
+        def read(db: Connection) -> ChatDetails:
+            chat = require_chat(db, resolve_chat(db, request.chat))
+            binding = read_binding(db, chat.id)
+            return ChatDetails(
+                chat.id,
+                TITLES.get(db, chat.id) or "",
+                chat.project,
+                chat.agent,
+                CHAT_MODELS.get(db, chat.id),
+                BoundTo(binding.node_id, binding.generation) if binding else None,
+                reading.describe_branches(db, chat.id),
+                latest_status(read_head(db, chat.id)),
+            )
+
+        return await self._store.read(read)
+
+    @handler
+    async def read(self, request: ReadChat, context: Context, emit: Emit[list[StoredMessage]]) -> None:
+        def plan(db: Connection) -> tuple[str, list[list[reading.Place]]]:
+            tree = Tree(db, chat := resolve_chat(db, request.chat))
+            places = reading.all_lines(tree) if request.everything else reading.one_line(tree, request.branch)
+            return chat, reading.in_pages(db, places)
+
+        chat, pages = await self._store.read(plan)
+        for page in pages:
+            await emit(await self._store.read(partial(reading.messages_at, chat=chat, places=page)))
+
+    @handler
+    async def rename(self, request: RenameChat, context: Context) -> ChatSummary:
+        if not request.title.strip():
+            raise OperitError("BAD_REQUEST", "The title is empty. Give one of a few words.")
+
+        def rename(writer: Writer, chat: str) -> ChatSummary:
+            chats.set_title(writer, chat, request.title)
+            return summarise(writer.db, chat)
+
+        return await self._edit(request.chat, rename)
+
+    @handler
+    async def set_model(self, request: SetChatModel, context: Context) -> None:
+        def assign(writer: Writer, chat: str) -> None:
+            name = require_model(writer.db, request.model).name if request.model else None
+            writer.record(CHAT_MODELS.assign(chat, name))
+
+        await self._edit(request.chat, assign)
+
+    @handler
+    async def delete(self, request: DeleteChat, context: Context) -> ChatSummary:
+        def erase(transaction: Transaction) -> ChatSummary:
+            summary = summarise(transaction.db, resolve_chat(transaction.db, request.chat))
+            transaction.erase(summary.chat_id)
+            return summary
+
+        return await self._store.write(erase)
+
+    @handler
+    async def fork(self, request: ForkChat, context: Context) -> ChatSummary:
+        fork_id, now = self._world.new_id(), self._world.now()
+
+        def copy(transaction: Transaction) -> ChatSummary:
+            db = transaction.db
+            source = require_chat(db, resolve_chat(db, request.chat))
+            pages = reading.in_pages(db, reading.one_line(Tree(db, source.id), request.branch))
+            title = f"{TITLES.get(db, source.id) or 'Untitled'} (fork)"
+            with transaction.operation(fork_id) as writer:
+                chats.create_chat(
+                    writer, Chat(fork_id, now, source.project, source.agent), title, self._node_id
+                )
+                if model := CHAT_MODELS.get(db, source.id):
+                    writer.record(CHAT_MODELS.assign(fork_id, model))
+            for page in pages:
+                add_messages(transaction, fork_id, reading.messages_at(db, source.id, page))
+            return summarise(db, fork_id)
+
+        return await self._store.write(copy)
+
+    @handler
+    async def import_parts(self, request: ImportChats, context: Context) -> list[Imported]:
+        return await self._store.write(
+            lambda transaction: [import_part(transaction, part, self._node_id) for part in request.parts]
+        )
+
+    async def _edit(self, reference: str, edit: Callable[[Writer, str], T]) -> T:
+        def write(transaction: Transaction) -> T:
+            chat = resolve_chat(transaction.db, reference)
+            with transaction.operation(chat) as writer:
+                return edit(writer, chat)
+
+        return await self._store.write(write)
+
+    async def _scan(
+        self, look: Callable[[Connection, list[str]], list[ChatSummary]], emit: Emit[list[ChatSummary]]
+    ) -> None:
+        """A page at a time, so that other readers get their turn."""
+        ids = await self._store.read(chats.recent_chats)
+        for start in range(0, len(ids), _CHATS_PER_PAGE):
+            page = ids[start : start + _CHATS_PER_PAGE]
+            if found := await self._store.read(lambda db: look(db, page)):  # noqa: B023
+                await emit(found)

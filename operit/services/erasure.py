@@ -1,0 +1,38 @@
+"""When a chat is deleted, on any device, its tasks here end and its journals go."""
+
+import logging
+from sqlite3 import Connection
+
+import trio
+
+from operit.host.tasks import Tasks
+from operit.journal.journals import Journals
+from operit.link.errors import OperitError
+from operit.services.executors import Executors
+from operit.store.store import Store
+from operit.store.transaction import is_erased
+
+_RETRY_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+async def forget_erased_chats(store: Store, journals: Journals, tasks: Tasks, executors: Executors) -> None:
+    """It starts with a pass, in case of a crash."""
+
+    def erased_among(db: Connection) -> list[str]:
+        return [chat for chat in sorted(chats) if is_erased(db, chat)]
+
+    while True:
+        erasure = store.erasures.next()
+        try:
+            # A turn that has just begun has no journal yet, and must be kept from making one.
+            chats = set(executors.running) | await journals.chats()
+            for chat in await store.read(erased_among):
+                await tasks.forget_chat(chat)
+                await journals.forget_chat(chat)
+        except OperitError as error:
+            log.warning("A deleted chat's journals are still on disk: %s", error)
+            await trio.sleep(_RETRY_SECONDS)
+        else:
+            await erasure.wait()

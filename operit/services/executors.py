@@ -1,0 +1,119 @@
+"""The actor that owns this node's running turns: at most one for each chat."""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from operit.agent.line import result_of, unanswered
+from operit.agent.transcript import Transcript
+from operit.api.messages import Message
+from operit.data.entries import Finished
+from operit.data.turns import Continuation, line_of, running_continuations
+from operit.link.errors import OperitError
+from operit.link.messages import Binding
+from operit.link.signal import Latest, Signal
+from operit.services.execution import Execution, Workshop
+from operit.space.policy import Policy
+
+MAX_EXECUTIONS = 128
+CRASHED = Finished(
+    "interrupted", "INTERRUPTED", "The node crashed in mid-turn. Go on with `operit chat resume`."
+)
+DISALLOWED = Finished(
+    "interrupted", "FORBIDDEN", "This device may no longer run chats. Resume it on another."
+)
+
+log = logging.getLogger(__name__)
+
+HandOver = Callable[[Continuation, Binding], Awaitable[None]]
+
+
+class Executors:
+    def __init__(self, workshop: Workshop, hand_over: HandOver) -> None:
+        self.running: dict[str, Execution] = {}  # by chat
+        self.unsaved: dict[str, Finished] = {}  # by turn: endings that the store refused
+        self.changed = Signal()
+        self._workshop = workshop
+        self._hand_over = hand_over
+        self._unfinished = 0
+        self._inbox, self._starts = trio.open_memory_channel[tuple[Execution, Execution | None]](
+            MAX_EXECUTIONS
+        )
+
+    def check_room(self) -> None:
+        if self._unfinished >= MAX_EXECUTIONS:
+            raise OperitError(
+                "TOO_MANY_TURNS",
+                f"This device is running {MAX_EXECUTIONS} turns. Wait for one, or cancel one.",
+            )
+
+    def start(self, continuation: Continuation, previous_hop: str | None) -> None:
+        """Never waits, so nothing can come between the commit that accepts a turn and its start."""
+        execution = Execution(continuation, previous_hop, self._workshop)
+        self._inbox.send_nowait((execution, self.running.get(continuation.chat)))
+        self.running[continuation.chat] = execution
+        self._unfinished += 1
+        self.changed.fire()
+
+    def of_turn(self, chat: str, turn: str) -> Execution | None:
+        execution = self.running.get(chat)
+        return execution if execution and execution.continuation.turn == turn else None
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        for continuation in await self._workshop.equipment.store.read(running_continuations):
+            try:
+                await self._recover(continuation)
+            except OperitError as error:
+                log.warning("Could not recover an interrupted turn: %s", error)
+        async with trio.open_nursery() as nursery:
+            task_status.started()
+            async for execution, predecessor in self._starts:
+                nursery.start_soon(self._execute, execution, predecessor)
+
+    async def obey(self, policy: Latest[Policy]) -> None:
+        """Stop every turn when this node loses the right to run them."""
+        while True:
+            await policy.next().wait()
+            if not policy.value.can_run_chats(self._workshop.node_id):
+                for execution in self.running.values():
+                    execution.stop(DISALLOWED)
+
+    async def _execute(self, execution: Execution, predecessor: Execution | None) -> None:
+        continuation = execution.continuation
+        try:
+            if (
+                predecessor
+            ):  # it has lost the Binding, but may still be in a tool, and the two share a journal
+                await predecessor.done.wait()
+            await execution.run()
+        finally:
+            self._unfinished -= 1
+            if self.running.get(continuation.chat) is execution:
+                del self.running[continuation.chat]
+            if execution.unsaved:
+                self.unsaved[continuation.turn] = execution.unsaved
+            execution.done.set()
+            execution.progress.fire()
+            self.changed.fire()
+        if execution.transcript and isinstance(execution.transcript.ending, Binding):
+            await self._hand_over(continuation, execution.transcript.ending)
+
+    async def _recover(self, continuation: Continuation) -> None:
+        """Keep what the journal has of the step that was under way. Nothing runs again until a resume."""
+        shop, store = self._workshop, self._workshop.equipment.store
+        line = await store.read(lambda db: line_of(db, continuation))
+        state = await shop.sessions.load(continuation.chat)
+        transcript = Transcript(
+            continuation, line, shop.node_id, store, shop.sessions, Signal(), shop.equipment.world
+        )
+        step = (continuation.turn, continuation.generation, transcript.committed_depth + 1)
+        if (state.turn_id, state.generation, state.depth) == step:
+            waiting = {call.id: call for call in unanswered(reversed(line))[0]}
+            for finished in state.tool_finished:
+                if call := waiting.pop(finished.call_id, None):
+                    transcript.add(result_of(call, finished.ok, finished.output))
+            if state.text or state.reasoning:
+                transcript.add(Message("assistant", state.text, reasoning=state.reasoning))
+        await transcript.stop(CRASHED)
+        log.info("A turn of chat %s was interrupted by a crash", continuation.chat[:8])

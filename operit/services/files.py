@@ -1,0 +1,66 @@
+"""The Space's files, for local clients."""
+
+from collections.abc import AsyncIterator
+
+from operit.api.files import FileInfo, ListFiles, PutFiles, ReadBody, RemoveFiles
+from operit.link.caller import Items
+from operit.link.codec import decode, encode
+from operit.link.dispatch import Context, Emit, handler
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.store.blobs import Blobs, Digest, read_chunks
+from operit.store.layout import Ownership, place_of
+from operit.store.repository import Content, Repository, StoredFile
+
+_FILES_PER_PAGE = 1000
+
+
+class FileService:
+    def __init__(self, repository: Repository, blobs: Blobs, world: World) -> None:
+        self._repository = repository
+        self._blobs = blobs
+        self._world = world
+
+    @handler
+    async def put(self, request: PutFiles, context: Context, chunks: Items[bytes]) -> list[FileInfo]:
+        async def next_file() -> AsyncIterator[bytes]:
+            while chunk := await anext(chunks, None):
+                yield chunk
+            if chunk is None:
+                raise OperitError("BAD_REQUEST", "The upload ended in mid-file. Nothing was saved.")
+
+        contents = {file.relative: Content(next_file(), file.executable) for file in request.files}
+        if len(contents) < len(request.files):
+            raise OperitError("BAD_REQUEST", "The upload names a file twice. Nothing was saved.")
+        for relative in contents:
+            _require_shared(f"{request.path}/{relative}" if relative else request.path)
+        await self._repository.write(request.path, contents)
+        return list(map(self._info, await self._repository.find(request.path)))
+
+    @handler
+    async def list_all(self, request: ListFiles, context: Context, emit: Emit[list[FileInfo]]) -> None:
+        files = await self._repository.find(request.path)
+        for start in range(0, len(files), _FILES_PER_PAGE):
+            await emit(list(map(self._info, files[start : start + _FILES_PER_PAGE])))
+
+    @handler
+    async def read(self, request: ReadBody, context: Context, emit: Emit[bytes]) -> None:
+        digest: str = decode(encode(request.digest), Digest)
+        async for chunk in read_chunks(await self._repository.wait_for(digest), self._world):
+            await emit(chunk)
+
+    @handler
+    async def remove(self, request: RemoveFiles, context: Context) -> int:
+        _require_shared(request.path)
+        return await self._repository.remove(request.path)
+
+    def _info(self, file: StoredFile) -> FileInfo:
+        body, conflict = file.body, file.path != file.written_as
+        return FileInfo(
+            file.path, body.size, body.digest, body.executable, self._blobs.holds(body.digest), conflict
+        )
+
+
+def _require_shared(path: str) -> None:
+    if place_of(path).ownership is not Ownership.SPACE:
+        raise OperitError("BAD_PATH", f"{path!r} is not one of the Space's files.")

@@ -1,0 +1,98 @@
+"""A turn's move from one node to another: asking beforehand, and starting it there afterwards."""
+
+import logging
+from sqlite3 import Connection
+
+from operit.agent.surroundings import Destination
+from operit.api.rights import EXECUTE
+from operit.api.space import Topology
+from operit.data.chats import require_chat
+from operit.data.settings import ModelProfile, model_of
+from operit.data.turns import Continuation
+from operit.host.tools import Host
+from operit.journal.audit import Audit
+from operit.link.dispatch import Context, handler
+from operit.link.errors import OperitError
+from operit.link.messages import Binding, RouteContext
+from operit.link.methods import Call, method
+from operit.routing.follower import BindingFollower, audit_binding
+from operit.services.members import Directory
+from operit.services.model_access import ModelAccess
+from operit.store.bindings import read_binding
+from operit.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@method("turn.prepare", peers=EXECUTE)
+class Prepare(Call[Destination]):
+    """Could this chat go on there? Its route context makes the target catch up first."""
+
+    chat: str
+
+
+@method("turn.start", peers=EXECUTE)
+class StartContinuation(Call[None]):
+    """Safe to repeat: a continuation starts once."""
+
+    chat: str
+    turn: str
+
+
+class Handoffs:
+    def __init__(
+        self,
+        members: Directory,
+        follower: BindingFollower,
+        store: Store,
+        host: Host,
+        models: ModelAccess,
+        audit: Audit,
+    ) -> None:
+        self._members = members
+        self._follower = follower
+        self._store = store
+        self._host = host
+        self._models = models
+        self._audit = audit
+
+    def topology(self) -> Topology:
+        return self._members.topology()
+
+    def resolve(self, reference: str) -> str:
+        return self._members.resolve(reference)
+
+    async def prepare(self, node_id: str, chat: str) -> Destination:
+        self._members.require_runner(node_id)
+        binding = await self._store.read(lambda db: read_binding(db, chat))
+        route = RouteContext(binding, self._store.state.frontier) if binding else None
+        try:
+            destination = await self._members.caller(node_id).call(Prepare(chat), route)
+        except OperitError as error:
+            name = self._members.name_of(node_id)
+            raise OperitError(error.code, f"{name} can't take the turn. {error}") from error
+        self._members.require_runner(node_id)  # catching up can take long
+        return destination
+
+    async def hand_over(self, continuation: Continuation, binding: Binding) -> None:
+        audit_binding(self._audit, binding, "handoff")
+        request = StartContinuation(continuation.chat, continuation.turn)
+        try:
+            await self._follower.deliver(request, RouteContext(binding, self._store.state.frontier))
+        except OperitError as error:
+            log.warning("Could not start a turn on %s. %s", self._members.name_of(binding.node_id), error)
+
+    @handler
+    async def answer_prepare(self, request: Prepare, context: Context) -> Destination:
+        def read(db: Connection) -> tuple[str | None, ModelProfile]:
+            return require_chat(db, request.chat).project, model_of(db, request.chat)
+
+        own_id = self._members.own_id
+        self._members.require_runner(own_id)
+        project, profile = await self._store.read(read)
+        through = await self._models.check(profile)
+        place = await self._host.workplace(project)
+        checkout = await self._host.checkout(project) if project and place.has_project else ""
+        return Destination(
+            own_id, self._members.name_of(own_id), place.folder, place.has_project, checkout, through
+        )

@@ -1,0 +1,184 @@
+"""Coming into a Space and going out of it."""
+
+import shlex
+
+import trio
+
+from operit.access.peers import Peers
+from operit.api.space import (
+    Approve,
+    CancelJoin,
+    Join,
+    JoinOutcome,
+    JoinRequest,
+    Leave,
+    ListRequests,
+    Named,
+    Reconcile,
+    Recover,
+    Recovery,
+    Reject,
+)
+from operit.data.settings import MODELS
+from operit.link.dispatch import Context, handler
+from operit.link.errors import OperitError
+from operit.services.members import Directory
+from operit.services.pairing import iso_time
+from operit.services.stored import StorageSlot
+from operit.space import commands, rules
+from operit.space.applicant import Applicant
+from operit.space.exchange import ControlExchange, Offer
+from operit.space.gateway import Gateway, newcomers
+from operit.space.names import resolve_node
+from operit.space.policy import JoinRecord, Policy
+from operit.space.spaces import Spaces
+
+_LINK_SECONDS = 3
+_ANSWER_SECONDS = 5
+
+
+class JoinService:
+    def __init__(
+        self,
+        spaces: Spaces,
+        members: Directory,
+        peers: Peers,
+        exchange: ControlExchange,
+        gateway: Gateway,
+        applicant: Applicant,
+        storage: StorageSlot,
+    ) -> None:
+        self._spaces = spaces
+        self._members = members
+        self._peers = peers
+        self._exchange = exchange
+        self._gateway = gateway
+        self._applicant = applicant
+        self._storage = storage
+
+    @handler
+    async def join(self, request: Join, context: Context) -> JoinOutcome:
+        before, peer_id = self._spaces.policy, self._members.resolve_known(request.node)
+        offer = await self._reconcile_with(peer_id)
+        if offer.space_id in (before.space_id, self._spaces.policy.space_id):
+            return self._reconciled(before, offer, peer_id)
+        name = self._members.name_of(peer_id)
+        if peer_id not in self._peers.paired.value:
+            raise OperitError("NOT_PAIRED", f"Pair with {name} first: `operit pair invite` there.")
+        errand = await self._applicant.ask(peer_id)
+        with trio.move_on_after(_ANSWER_SECONDS):
+            await self._applicant.answered(errand)
+        if self._spaces.policy.space_id == offer.space_id:
+            return JoinOutcome("joined", f"This device is now in the Space {self._spaces.policy.name!r}.")
+        own_name = shlex.quote(self._members.name_of(self._members.own_id))
+        return JoinOutcome(
+            "pending",
+            f"Asked to join, through {name}. On an admin of that Space, run `operit space approve {own_name}`.",
+        )
+
+    @handler
+    async def reconcile(self, request: Reconcile, context: Context) -> JoinOutcome:
+        before, peer_id = self._spaces.policy, self._members.resolve_known(request.node)
+        offer = await self._reconcile_with(peer_id)
+        if offer.space_id not in (before.space_id, self._spaces.policy.space_id):
+            name = self._members.name_of(peer_id)
+            if peer_id not in before.members:
+                raise OperitError(
+                    "WRONG_SPACE", f"{name} is in another Space. To join it: `operit space join {name}`."
+                )
+            return JoinOutcome("reconciled", f"{name} is in another Space now.")
+        return JoinOutcome("reconciled", self._reconciled(before, offer, peer_id).detail)
+
+    @handler
+    async def cancel(self, request: CancelJoin, context: Context) -> None:
+        await self._applicant.cancel()
+
+    @handler
+    async def requests(self, request: ListRequests, context: Context) -> list[JoinRequest]:
+        own_id = self._members.own_id
+        return [
+            JoinRequest(
+                applicant,
+                record.application.nodes[applicant].name,
+                [each for each in self._newcomers(record) if each.node_id != applicant],
+                self._members.named(record.gateway),
+                iso_time(record.application.expires_at),
+            )
+            for applicant, record in self._gateway.pending().items()
+            if record.gateway == own_id or self._members.is_admin(own_id)
+        ]
+
+    @handler
+    async def approve(self, request: Approve, context: Context) -> list[Named]:
+        record = self._request_of(request.node)
+        self._applicant.check_may_approve()
+        admitted = self._newcomers(record)
+        await self._gateway.admit(record, request.role)
+        return admitted
+
+    @handler
+    async def reject(self, request: Reject, context: Context) -> Named:
+        record = self._request_of(request.node)
+        await self._spaces.write(commands.Refuse(record.application.id))
+        return Named(record.applicant, record.application.nodes[record.applicant].name)
+
+    @handler
+    async def leave(self, request: Leave, context: Context) -> None:
+        await self._spaces.leave()
+
+    @handler
+    async def recover(self, request: Recover, context: Context) -> Recovery:
+        members, old = self._members, self._spaces.policy
+        lost = members.named(members.resolve_known(request.without))
+        if lost.node_id == members.own_id:
+            raise OperitError("BAD_REQUEST", "That is this device. Name the one that was lost.")
+        others = [members.named(node) for node in old.members if node not in (members.own_id, lost.node_id)]
+        stored = self._storage.current
+        profiles = await stored.store.read(MODELS.all) if stored else {}
+        if lost.node_id in self._peers.paired.value:
+            await self._peers.unpair(lost.node_id)
+        await self._spaces.leave(even_if_full=True)
+        steps = [f"operit space recover --without {lost.node_id}", f"operit space join {members.own_id}"]
+        exposed = [
+            name
+            for name, profile in profiles.items()
+            if profile.shared_key or profile.node_id == lost.node_id
+        ]
+        return Recovery(self._spaces.policy.space_id, lost, others, steps, exposed)
+
+    async def _reconcile_with(self, peer_id: str) -> Offer:
+        if peer_id == self._members.own_id:
+            raise OperitError("SAME_SPACE", "That is this device. Name another one.")
+        links = self._peers.links
+        if peer_id in self._peers.paired.value and not self._members.reaches(peer_id):
+            self._peers.redial()
+            with trio.move_on_after(_LINK_SECONDS):
+                await links.changed.until(lambda: peer_id in links.live)
+        return await self._exchange.reconcile(peer_id)
+
+    def _reconciled(self, before: Policy, offer: Offer, peer_id: str) -> JoinOutcome:
+        name, now = self._members.name_of(peer_id), self._spaces.policy
+        if now.space_id != offer.space_id:
+            return JoinOutcome(
+                "reconciled",
+                "This device had been removed from that Space. It has kept its data, and is in a Space of "
+                f"its own. To ask again, run `operit space join {shlex.quote(name)}`.",
+            )
+        if peer_id not in now.members:
+            return JoinOutcome("reconciled", f"{name} is no longer a member, and has now been told.")
+        if now.space_id == before.space_id and list(offer.members) == sorted(before.members):
+            return JoinOutcome("already_member", f"This device and {name} agree on who is in {now.name!r}.")
+        return JoinOutcome("reconciled", f"This device and {name} now agree on who is in {now.name!r}.")
+
+    def _request_of(self, reference: str) -> JoinRecord:
+        rules.require_admin(self._spaces.policy, self._members.own_id)
+        if not (pending := self._gateway.pending()):
+            raise OperitError(
+                "NO_REQUEST", "No device is asking to join. Run `operit space join` on it first."
+            )
+        profiles = {node_id: record.application.nodes[node_id] for node_id, record in pending.items()}
+        names = {node_id: (profile.name, profile.user) for node_id, profile in profiles.items()}
+        return pending[resolve_node(reference, names, "applicant")]
+
+    def _newcomers(self, record: JoinRecord) -> list[Named]:
+        return [Named(node, profile.name) for node, profile in newcomers(self._spaces.policy, record).items()]

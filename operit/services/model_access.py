@@ -1,0 +1,126 @@
+"""Reaching a model: at its URL if this device has a key for it, otherwise through the device that does."""
+
+import msgspec
+import trio
+
+from operit.agent.surroundings import MODEL_DEVICE_AWAY
+from operit.api.messages import Message
+from operit.api.rights import EXECUTE
+from operit.data.settings import MODELS, ModelProfile
+from operit.link.dispatch import Context, Emit, handler
+from operit.link.errors import FORBIDDEN, LINK_LOST, PROTOCOL_ERROR, OperitError
+from operit.link.methods import Watch, method
+from operit.models import provider
+from operit.models.provider import MODEL_UNREACHABLE, Endpoint, Piece, Prompt, Provider
+from operit.routing.forwarder import UNDELIVERED
+from operit.services.members import Directory
+from operit.store.local import ControlStore, LocalValue
+from operit.store.store import Store
+
+_KNOWN_GOOD_SECONDS = 300
+
+
+class KeptKey(msgspec.Struct, frozen=True):
+    """Held with its URL, which sync can't change, so it goes to no other."""
+
+    url: str
+    key: str
+    lent: bool  # the profile was added here, so other members may use it through this device
+
+    def __repr__(self) -> str:
+        return f"KeptKey({self.url!r})"
+
+
+class Streamed(msgspec.Struct, frozen=True, omit_defaults=True):
+    piece: Piece | None = None
+    reply: Message | None = None  # last
+
+
+@method("model.complete", peers=EXECUTE)
+class Complete(Watch[Streamed]):
+    name: str
+    prompt: Prompt
+
+
+class ModelAccess:
+    def __init__(self, members: Directory, store: Store, control: ControlStore, provider: Provider) -> None:
+        self.keys = LocalValue[dict[str, KeptKey]](control, "model keys", dict[str, KeptKey], {})
+        self._members = members
+        self._store = store
+        self._provider = provider
+        self._answered_at: dict[str, float] = {}  # by URL
+
+    def kept_key(self, profile: ModelProfile) -> KeptKey | None:
+        kept = self.keys.value.get(profile.name)
+        return kept if kept and kept.url == profile.url else None
+
+    def endpoint(self, profile: ModelProfile) -> Endpoint | None:
+        """None if this device doesn't call the URL itself."""
+        key = kept.key if (kept := self.kept_key(profile)) else profile.shared_key
+        return None if key is None else Endpoint(profile.api, profile.url, profile.model, key)
+
+    async def check(self, profile: ModelProfile) -> str | None:
+        """That a request could be made now. Returns the name of the device that it would go through."""
+        if (endpoint := self.endpoint(profile)) is None:
+            if not self._members.reaches(lender := self._lender_of(profile)):
+                raise OperitError(
+                    MODEL_UNREACHABLE,
+                    f"The model {profile.name} is reached through {self._members.name_of(lender)}, "
+                    "which can't be reached.",
+                )
+            return self._members.name_of(lender)
+        if trio.current_time() > self._answered_at.get(endpoint.url, -float("inf")) + _KNOWN_GOOD_SECONDS:
+            await self._provider.probe(endpoint)
+            self._answered_at[endpoint.url] = trio.current_time()
+        return None
+
+    async def complete(self, profile: ModelProfile, prompt: Prompt, emit: provider.Emit) -> Message:
+        if endpoint := self.endpoint(profile):
+            return await self._call(endpoint, prompt, emit)
+        lender = self._lender_of(profile)
+        try:
+            async with self._members.caller(lender).watch(Complete(profile.name, prompt)) as stream:
+                async for item in stream:
+                    if item.reply:
+                        return item.reply
+                    if item.piece:
+                        await emit(item.piece)
+        except OperitError as error:
+            if error.code not in (LINK_LOST, *UNDELIVERED):
+                raise
+            raise OperitError(
+                MODEL_DEVICE_AWAY,
+                f"Waiting for {self._members.name_of(lender)}, through which the model {profile.name} is "
+                f"reached. To do without it, give this device a key: `operit model key {profile.name}`.",
+            ) from error
+        raise OperitError(PROTOCOL_ERROR, "The model's reply ended before it was whole.")
+
+    @handler
+    async def lend(self, request: Complete, context: Context, emit: Emit[Streamed]) -> None:
+        profile = await self._store.read(lambda db: MODELS.get(db, request.name))
+        if not (profile and (kept := self.kept_key(profile)) and kept.lent):
+            here = self._members.name_of(self._members.own_id)
+            raise OperitError(
+                FORBIDDEN, f"{here} holds no key for that model's present URL. Run `operit model add` there."
+            )
+        endpoint = Endpoint(profile.api, kept.url, profile.model, kept.key)
+        await emit(Streamed(reply=await self._call(endpoint, request.prompt, lambda p: emit(Streamed(p)))))
+
+    async def _call(self, endpoint: Endpoint, prompt: Prompt, emit: provider.Emit) -> Message:
+        try:
+            reply = await self._provider.complete(endpoint, prompt, emit)
+        except OperitError:
+            self._answered_at.pop(endpoint.url, None)
+            raise
+        self._answered_at[endpoint.url] = trio.current_time()
+        return reply
+
+    def _lender_of(self, profile: ModelProfile) -> str:
+        lender = profile.node_id
+        if lender == self._members.own_id or not self._members.policy.stores(lender):
+            raise OperitError(
+                MODEL_UNREACHABLE,
+                f"No device of this Space lends a key for the model {profile.name} at its present URL. "
+                f"Give this one its own with `operit model key {profile.name}`, or add the model again.",
+            )
+        return lender

@@ -1,0 +1,77 @@
+"""How the services that always run get at storage, which comes and goes with this node's role."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from operit.data.chats import resolve_chat
+from operit.host.sharing import SharedFile
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.services.executors import Executors
+from operit.store.blobs import read_chunks
+from operit.store.layout import FILES
+from operit.store.repository import Content, Repository
+from operit.store.store import Store
+from operit.sync.bodies import BodySync
+from operit.sync.service import SyncService
+
+
+class Stored(msgspec.Struct, frozen=True):
+    store: Store
+    repository: Repository
+    sync: SyncService
+    bodies: BodySync
+    executors: Executors
+
+
+class StorageSlot:
+    current: Stored | None = None
+
+    @contextmanager
+    def holding(self, stored: Stored) -> Iterator[None]:
+        self.current = stored
+        try:
+            yield
+        finally:
+            self.current = None
+
+    def require(self) -> Stored:
+        if self.current is None:
+            raise OperitError("NO_STORAGE", "This device keeps no data. Use a device that does.")
+        return self.current
+
+    async def resolve_chat(self, reference: str) -> str:
+        return await self.require().store.read(lambda db: resolve_chat(db, reference))
+
+
+class SpaceFiles:
+    """What `share_file` and `fetch_file` work on."""
+
+    def __init__(self, storage: StorageSlot, world: World) -> None:
+        self._storage = storage
+        self._world = world
+
+    async def put(self, name: str, files: Sequence[tuple[str, Path]]) -> None:
+        executable = await self._world.run_blocking(lambda: [_is_executable(path) for _, path in files])
+        contents = {
+            relative: Content(read_chunks(path, self._world), runs)
+            for (relative, path), runs in zip(files, executable, strict=True)
+        }
+        await self._storage.require().repository.write(f"{FILES.path}/{name}", contents)
+
+    async def find(self, name: str) -> Sequence[SharedFile]:
+        path = f"{FILES.path}/{name}"
+        return [
+            SharedFile(file.path[len(path) + 1 :], file.body.size, file.body.digest, file.body.executable)
+            for file in await self._storage.require().repository.find(path)
+        ]
+
+    async def open(self, digest: str) -> Path:
+        return await self._storage.require().repository.wait_for(digest)
+
+
+def _is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o100)

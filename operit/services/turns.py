@@ -1,0 +1,224 @@
+"""Running a chat. Each of these requests is first routed to the node that the chat is bound to."""
+
+from functools import partial
+from sqlite3 import Connection
+from typing import TypeVar
+
+import trio
+from msgspec.structs import replace
+
+from operit.agent.opening import check_can_begin, open_turn
+from operit.api.messages import Message
+from operit.api.rights import EXECUTE
+from operit.api.turns import Attach, Resume, Send, TurnEvent
+from operit.data.chats import resolve_chat
+from operit.data.entries import last_of_turn, read_head
+from operit.data.turns import Continuation, Queued, last_continuation, save_continuation, turn_of_request
+from operit.journal.sessions import SessionStore
+from operit.link.dispatch import Context, Emit, Route, handler, routed
+from operit.link.errors import OperitError
+from operit.link.messages import Binding
+from operit.link.methods import Watch, method
+from operit.link.world import World
+from operit.services.events import Cursor, Narrator
+from operit.services.executors import Executors
+from operit.services.following import START_SECONDS, Following, go_to
+from operit.services.handoff import StartContinuation
+from operit.services.members import Directory
+from operit.store.bindings import read_binding
+from operit.store.store import Store
+from operit.store.transaction import Transaction
+
+Asking = TypeVar("Asking", Send, Resume)
+
+
+@method("turn.continue", peers=EXECUTE)
+class Continue(Watch[TurnEvent]):
+    """The origin's half of a handoff, and its way back in after a lost link. It never begins a turn."""
+
+    chat: str
+    request_id: str
+    after: str | None
+
+
+def require_binding(db: Connection, chat: str) -> Binding:
+    if binding := read_binding(db, chat):
+        return binding
+    raise OperitError("UNKNOWN_CHAT", "That chat has been deleted, or hasn't synced here yet.")
+
+
+class TurnService:
+    def __init__(
+        self, members: Directory, store: Store, executors: Executors, sessions: SessionStore, world: World
+    ) -> None:
+        self._members = members
+        self._own_id = members.own_id
+        self._store = store
+        self._executors = executors
+        self._sessions = sessions
+        self._world = world
+
+    async def _identify(self, request: Asking) -> Asking:
+        """Refuses here what any node would refuse, so that no takeover is made for nothing."""
+
+        def read(db: Connection) -> str:
+            chat = resolve_chat(db, request.chat)
+            if require_binding(db, chat).node_id not in self._members.reachable():
+                check_can_begin(db, chat, resuming=isinstance(request, Resume))
+            return chat
+
+        if isinstance(request, Send) and not (request.text.strip() or request.images):
+            raise OperitError("BAD_REQUEST", "The message is empty. Type something to send.")
+        self._members.require_runner(self._own_id)
+        chat = await self._store.read(read)
+        return replace(request, chat=chat, turn_id=request.turn_id or self._world.new_id())
+
+    async def _resolve(self, request: Attach) -> Attach:
+        if request.after is not None:
+            Cursor.parse(request.after)
+        return replace(request, chat=await self._store.read(partial(resolve_chat, reference=request.chat)))
+
+    def _continued(self, request: Send | Resume, last: TurnEvent | None) -> Continue:
+        return Continue(request.chat, request.turn_id, last.cursor if last else None)
+
+    def _reattached(self, request: Attach, last: TurnEvent | None) -> Attach:
+        return replace(request, after=last.cursor) if last else request
+
+    @routed(Route("chat", _identify, "take_over", _continued))
+    async def send(self, request: Send, context: Context, emit: Emit[TurnEvent]) -> None:
+        message = Message("user", request.text, request.images)
+        await self._run(request.chat, request.turn_id, message, context, emit, queue=request.queue)
+
+    @routed(Route("chat", _identify, "take_over", _continued))
+    async def resume(self, request: Resume, context: Context, emit: Emit[TurnEvent]) -> None:
+        await self._run(request.chat, request.turn_id, None, context, emit, queue=False)
+
+    @routed(Route("chat", _resolve, "answer_here", _reattached))
+    async def attach(self, request: Attach, context: Context, emit: Emit[TurnEvent]) -> None:
+        cursor = (
+            Cursor.parse(request.after) if request.after else Cursor(await self._latest_turn(request.chat))
+        )
+        await self._follow(Narrator(request.chat, cursor), emit)
+
+    @handler
+    async def go_on(self, request: Continue, context: Context, emit: Emit[TurnEvent]) -> None:
+        def find_turn(db: Connection) -> str:
+            if turn := turn_of_request(db, request.chat, request.request_id):
+                return turn
+            if (binding := require_binding(db, request.chat)).node_id != self._own_id:
+                raise go_to(binding, self._store)
+            raise OperitError(
+                "OUTCOME_UNKNOWN",
+                "The link broke as this was sent, and the chat has moved since. The message may have arrived: "
+                "look with `operit chat show` before you send it again.",
+            )
+
+        cursor = Cursor.parse(request.after) if request.after else Cursor(await self._store.read(find_turn))
+        await self._start_if_due(request.chat, cursor.turn, context)
+        await self._follow(Narrator(request.chat, cursor), emit)
+
+    @handler
+    async def start(self, request: StartContinuation, context: Context) -> None:
+        await self._start_if_due(request.chat, request.turn, context)
+
+    async def _run(
+        self,
+        chat: str,
+        request_id: str,
+        message: Message | None,
+        context: Context,
+        emit: Emit[TurnEvent],
+        *,
+        queue: bool,
+    ) -> None:
+        def accept(transaction: Transaction) -> Continuation | str:
+            """A continuation to start, or the turn that has this request already."""
+            db = transaction.db
+            if turn := turn_of_request(db, chat, request_id):
+                return turn
+            if (binding := require_binding(db, chat)).node_id != self._own_id:
+                raise go_to(binding, self._store)
+            if not (turn := self._running_turn(db, binding)):
+                self._executors.check_room()
+                origin = context.requester or context.origin
+                return open_turn(
+                    transaction, binding, request_id, message, origin, self._members.name_of, self._world
+                )
+            if not (queue and message):
+                raise OperitError(
+                    "CHAT_BUSY",
+                    "A turn is running in this chat. Add to it with `--queue`, watch it with "
+                    "`operit chat attach`, or stop it with `operit chat cancel`.",
+                )
+            with transaction.operation(chat) as writer:
+                writer.record(Queued(chat, request_id, turn, message))
+            return turn
+
+        self._members.require_runner(self._own_id)
+        await self._let_handoff_land(chat)
+        accepted = await self._store.write(accept)
+        if isinstance(accepted, Continuation):
+            self._executors.start(accepted, context.previous_hop)
+        narrator = Narrator(chat, Cursor(request_id if isinstance(accepted, Continuation) else accepted))
+        if narrator.cursor.turn != request_id and message:
+            await emit(narrator.event("queued", self._own_id, text=message.text))
+        await self._follow(narrator, emit)
+
+    def _running_turn(self, db: Connection, binding: Binding) -> str | None:
+        latest = last_continuation(db, binding.key)
+        if latest and latest.running and latest.version == binding.version:
+            return latest.turn if self._executors.of_turn(binding.key, latest.turn) else None
+        return None
+
+    def _due(self, db: Connection, chat: str, turn: str) -> Continuation | None:
+        """The continuation that a handoff has bound to this node, unless it has been started before."""
+        last, binding = last_of_turn(db, chat, turn), read_binding(db, chat)
+        if not (last and last.handed_off and binding and binding.node_id == self._own_id):
+            return None
+        started = last_continuation(db, chat)
+        if last.handed_off.version != binding.version or (started and started.version >= binding.version):
+            return None
+        return Continuation(chat, turn, *binding.version)
+
+    async def _start_if_due(self, chat: str, turn: str, context: Context) -> None:
+        def record_start(transaction: Transaction) -> Continuation | None:
+            if due := self._due(transaction.db, chat, turn):
+                self._members.require_runner(self._own_id)
+                self._executors.check_room()
+                save_continuation(transaction.db, due)
+            return due
+
+        running = self._executors.of_turn(chat, turn)
+        if running and context.route and running.continuation.version == context.route.binding.version:
+            return  # the other half of the handoff came first
+        if continuation := await self._store.write(record_start):
+            self._executors.start(continuation, context.previous_hop)
+
+    async def _let_handoff_land(self, chat: str) -> None:
+        """Between a switch and its start here the chat looks idle, and a send would push the turn aside."""
+
+        def is_due(db: Connection) -> bool:
+            head = read_head(db, chat)
+            return bool(head and head.handed_off and self._due(db, chat, head.turn))
+
+        with trio.move_on_after(START_SECONDS):
+            while True:
+                started = self._executors.changed.next()
+                if not await self._store.read(is_due):
+                    return
+                await started.wait()
+
+    async def _latest_turn(self, chat: str) -> str:
+        def read(db: Connection) -> str:
+            if (head := read_head(db, chat)) and head.turn:
+                return head.turn
+            binding = require_binding(db, chat)
+            if binding.node_id in self._members.reachable():
+                raise go_to(binding, self._store)
+            raise OperitError("NO_TURN", "This chat has had no turn yet. Start one with `operit chat send`.")
+
+        running = self._executors.running.get(chat)
+        return running.continuation.turn if running else await self._store.read(read)
+
+    async def _follow(self, narrator: Narrator, emit: Emit[TurnEvent]) -> None:
+        await Following(narrator, emit, self._own_id, self._store, self._executors, self._sessions).run()
