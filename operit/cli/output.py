@@ -22,7 +22,7 @@ from operit.cli.text import fit, harmless, one_line, width
 MIN_COLUMN_WIDTH = 10
 PROGRESS_SECONDS = 0.1
 # JSON allows these raw, but terminals obey some of them and `splitlines()` splits on others.
-_RISKY_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_RISKY_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 class Styled(msgspec.Struct, frozen=True):

@@ -99,7 +99,7 @@ async def ensure_model(node: Caller, out: Output, wanted: str | None) -> None:
     """Spares making a chat that couldn't run. With no model, it offers those whose keys are at hand."""
     names = [model.name for model in await node.call(ListModels())]
     if wanted and wanted.casefold() not in map(str.casefold, names):
-        raise OperitError("MODEL_NOT_FOUND", f"There is no model {wanted!r}. See `operit model list`.")
+        raise OperitError("UNKNOWN_MODEL", f"There is no model {wanted!r}. See `operit model list`.")
     if names:
         return
     found = presets_with_keys()

@@ -1,6 +1,7 @@
 """A chat as people read it: a live turn or stored messages, with the device on every step."""
 
 import re
+from collections import deque
 
 import msgspec
 from msgspec.structs import replace
@@ -43,17 +44,22 @@ class Transcript:
         self._out = out
         self._full = full
         self._flowing: tuple[str, str] | None = None  # the kind and device of the text being written
+        # Device, tool and arguments of the calls with no result yet. Only the first, which is running, is shown.
+        self._calls = deque[tuple[str, str, str]]()
         self._held = ""  # trailing white space, which is shown only if more text follows
 
     def event(self, event: TurnEvent) -> None:
         device, text = event.node_id, event.text or ""
         match event.event:
+            case "turn_started":
+                self._calls.clear()
             case "text" | "reasoning":
                 self._flow(event.event, device, text)
             case "tool_call":
-                self._call(device, event.name or "", event.arguments or "")
+                self._expect(device, event.name or "", event.arguments or "")
             case "tool_result":
                 self._result(event.name or "", event.ok is not False, event.output or "")
+                self._next_call()
             case "handoff":
                 self._handoff(event.source, event.to)
             case "takeover":
@@ -74,6 +80,8 @@ class Transcript:
 
     def message(self, stored: StoredMessage) -> None:
         message, device = stored.message, stored.node_id
+        while message.role != "tool" and self._calls:  # an imported chat may lack its results
+            self._next_call()
         match message.role:
             case "user":
                 self.user(message.text + "".join(f" [{image.media_type}]" for image in message.images))
@@ -81,11 +89,12 @@ class Transcript:
                 self._notice(message.text)
             case "tool":
                 self._result(message.tool, message.ok, message.text, handoff_follows=False)
+                self._next_call()
             case "assistant":
                 self._flow("reasoning", device, message.reasoning if self._full else "")
                 self._flow("text", device, message.text)
                 for call in message.calls:
-                    self._call(device, call.name, call.arguments)
+                    self._expect(device, call.name, call.arguments)
         self.end_line()
 
     def user(self, text: str) -> None:
@@ -111,6 +120,17 @@ class Transcript:
         shown = text.rstrip()
         self._held = text[len(shown) :]
         self._out.write(Styled(plain(shown), dim=kind == "reasoning"))
+
+    def _expect(self, device: str, tool: str, arguments: str) -> None:
+        self._calls.append((device, tool, arguments))
+        if len(self._calls) == 1:
+            self._call(*self._calls[0])
+
+    def _next_call(self) -> None:
+        if self._calls:
+            self._calls.popleft()
+        if self._calls:
+            self._call(*self._calls[0])
 
     def _call(self, device: str, tool: str, arguments: str) -> None:
         values = parsed_arguments(arguments)

@@ -15,22 +15,29 @@ from operit.link.world import World
 
 T = TypeVar("T")
 
+_LOST = (LINK_LOST, NODE_UNREACHABLE)
+
 
 @asynccontextmanager
 async def connect(identity: Identity) -> AsyncIterator[Caller]:
     """Raises NODE_NOT_RUNNING if there is no node, and NODE_STOPPED if it goes away meanwhile."""
-    async with connect_local(identity, WebSocketNetwork(), World()) as node:
-        try:
-            yield node
-        except OperitError as error:
-            # The same codes also come from further away, about other devices.
-            if error.code in (LINK_LOST, NODE_UNREACHABLE) and not await _answers(node):
-                raise OperitError(
-                    "NODE_STOPPED",
-                    "This device's node stopped before the command finished. "
-                    "`operit logs` may say why, and `operit start` brings it back.",
-                ) from error
+    node_is_well = False
+    try:
+        async with connect_local(identity, WebSocketNetwork(), World()) as node:
+            try:
+                yield node
+            except OperitError as error:
+                # The same codes also come from further away, about other devices.
+                node_is_well = error.code in _LOST and await _answers(node)
+                raise
+    except OperitError as error:
+        if error.code not in _LOST or node_is_well:
             raise
+        raise OperitError(
+            "NODE_STOPPED",
+            "This device's node stopped before the command finished. "
+            "`operit logs` may say why, and `operit start` brings it back.",
+        ) from error
 
 
 async def _answers(node: Caller) -> bool:

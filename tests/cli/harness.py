@@ -1,6 +1,5 @@
 """Real nodes in processes of their own, driven by the command line in this process."""
 
-import io
 import json
 import os
 import subprocess
@@ -16,8 +15,9 @@ from click.testing import CliRunner
 
 from operit.cli import main
 from operit.cli.demo.server import Step, serve_script
+from operit.models.history import NOTICE_MARK
 
-WAIT_SECONDS = 30
+WAIT_SECONDS = 12
 
 
 @dataclass
@@ -79,14 +79,14 @@ class Device:
         assert result.status == 1, result
         return result.lines[-1]["error"]["code"]
 
-    def spawn(self, *arguments, **streams):
+    def spawn(self, *arguments, env=None, **streams):
         streams = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         } | streams
         command = [sys.executable, "-m", "operit", *map(str, arguments)]
-        self._processes.append(subprocess.Popen(command, env=os.environ | self.env, **streams))
+        self._processes.append(subprocess.Popen(command, env=os.environ | self.env | (env or {}), **streams))
         return self._processes[-1]
 
     def launch(self):
@@ -98,6 +98,7 @@ class Device:
 
     def ready(self):
         ready = json.loads(self.node.stdout.readline())
+        assert "error" not in ready, ready
         self.id, self.address = ready["node_id"], ready["listen"]
         return self
 
@@ -112,6 +113,13 @@ class Device:
                 process.communicate(timeout=WAIT_SECONDS)
             finally:
                 process.kill()
+
+
+def wait_for_file(name):
+    """A command that runs until the test creates the file, on any system."""
+    loop = f"[time.sleep(.02) for _ in iter(lambda: os.path.exists('{name}'), True)]"
+    code = f"import os, time; print('now', 'waiting', flush=True); {loop}"
+    return f'"{sys.executable}" -c "{code}"'
 
 
 def read_until(process, event):
@@ -141,12 +149,13 @@ def _play(history):
         return Step(" ".join(part.type for part in text))
     if "[" not in text[:1]:
         return Step(f"You said: {text}")
-    step = json.JSONDecoder().raw_decode(text)[0][sum(bool(entry.tool_calls) for entry in history[at:])]
+    steps = json.JSONDecoder().raw_decode(text)[0]
+    step = steps[min(sum(bool(entry.tool_calls) for entry in history[at:]), len(steps) - 1)]
     return Step(step) if isinstance(step, str) else Step(*["", *step][-3:])
 
 
 def _is_notice(entry):
-    return isinstance(entry.content, str) and entry.content.startswith("<")
+    return isinstance(entry.content, str) and entry.content.startswith(NOTICE_MARK)
 
 
 @contextmanager
@@ -168,8 +177,3 @@ def scripted_model():
     finally:
         handle["token"].run_sync_soon(handle["scope"].cancel)
         thread.join()
-
-
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True

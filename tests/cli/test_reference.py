@@ -11,6 +11,7 @@ from operit.cli.framework import GLOBAL_OPTIONS
 from operit.cli.program import SECTIONS, program
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
+_CLICKS_NOTE = r"  \[.*\]$"
 MARK = "<!-- The rest is generated: python -m tests.cli.test_reference -->\n"
 
 
@@ -49,7 +50,7 @@ def row(context):
         if it not in GLOBAL_OPTIONS and isinstance(it, click.Option)
     ]
     notes = [" ".join(text for text in prose(command) if not text.startswith("```"))]
-    notes += [f"`{flags}` {re.sub(r'  [[].*[]]$', '', about)}" for flags, about in filter(None, records)]
+    notes += [f"`{flags}` {re.sub(_CLICKS_NOTE, '', about)}" for flags, about in filter(None, records)]
     usage = " ".join([context.command_path.removeprefix("operit "), *arguments])
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{usage}`", "<br>".join(notes))) + " |"
 

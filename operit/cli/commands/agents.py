@@ -115,7 +115,7 @@ async def remove(node: Caller, out: Output, name: str) -> None:
 async def _find(node: Caller, name: str) -> Agent:
     agents = [it for it in await node.call(ListAgents()) if it.name.casefold() == name.casefold()]
     if not agents:
-        raise OperitError("AGENT_NOT_FOUND", f"There is no agent {name!r}. See `operit agent list`.")
+        raise OperitError("UNKNOWN_AGENT", f"There is no agent {name!r}. See `operit agent list`.")
     return next((it for it in agents if it.name == name), agents[0])
 
 

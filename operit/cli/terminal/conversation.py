@@ -5,10 +5,10 @@ from collections import deque
 
 import trio
 
-from operit.api.chats import ChatDetails, DescribeChat, ReadChat
+from operit.api.chats import BoundTo, ChatDetails, DescribeChat, ReadChat
 from operit.api.node import GetStatus
 from operit.api.space import Device, GetTopology
-from operit.api.turns import Attach, Cancel, Resume, Send
+from operit.api.turns import Attach, Cancel, Resume, Send, TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import bold
 from operit.cli.starting import lend_environment, stranded_on, stranded_warning
@@ -22,6 +22,7 @@ from operit.link.errors import OperitError, ungrouped
 from operit.link.signal import Signal
 
 POLL_SECONDS = 1
+PATIENT_POLLS = 2  # a link that drops is often back at once
 REPLAYED_MESSAGES = 40
 _TAKEOVER_CHOICES = {"wait": " for it", "take": " over here"}
 
@@ -35,8 +36,8 @@ class Conversation:
         self._outbox_changed = Signal()
         self._shown: set[str] = set()  # the ids of messages, and of whole turns
         self._partly_shown: tuple[str, str] | None = None  # a turn, and the cursor in it
-        # The chat's generation and status when all of it had been shown. Every turn changes them.
-        self._seen: tuple[int | None, str | None] | None = None
+        # Its Binding, status and reach when all of it had been shown. Every turn changes the first.
+        self._seen: tuple[BoundTo | None, str | None, bool] | None = None
         self._watching = False
         self._waiting: trio.CancelScope | None = None  # for a device
 
@@ -76,7 +77,7 @@ class Conversation:
                 complaint = ""
             except OperitError as error:
                 await self._node.call(GetStatus())  # with no node, there is nothing to go on with
-                if error.code == "CHAT_NOT_FOUND":
+                if error.code == "UNKNOWN_CHAT":
                     self._give_back()
                     return
                 if self._outbox or error.message != complaint:
@@ -90,12 +91,13 @@ class Conversation:
 
     async def _look(self) -> None:
         chat = await self._node.call(DescribeChat(self.chat_id))
-        state = (chat.binding.generation if chat.binding else None, chat.status)
+        self._desk.view.names = names = Names(await self._node.call(GetTopology()))
+        device = stranded_on(chat, names.topology)
+        state = (chat.binding, chat.status, device is None)
         if state == self._seen and not self._outbox:
             return
-        self._desk.view.names = Names(await self._node.call(GetTopology()))
-        to_watch = state != self._seen and await self._replay(chat)
-        if device := stranded_on(chat, self._desk.view.names.topology):
+        to_watch = state != self._seen and await self._replay(chat, can_watch=device is None)
+        if device:
             self._seen = state
             if await self._wants_to_take_over(device):
                 await self._show(self._outbox[0] if self._outbox else Resume(self.chat_id))
@@ -106,7 +108,7 @@ class Conversation:
         else:
             self._seen = state
 
-    async def _replay(self, chat: ChatDetails) -> Attach | None:
+    async def _replay(self, chat: ChatDetails, *, can_watch: bool) -> Attach | None:
         """Show the stored messages that are new, but for a turn that is better watched."""
         messages = await gather(self._node, ReadChat(self.chat_id))
         latest = messages[-1].turn_id if messages else ""
@@ -114,7 +116,7 @@ class Conversation:
         watched = latest not in self._shown and bool(cursor or chat.status == "unfinished")
         known = [index for index, it in enumerate(messages) if {it.id, it.turn_id} & self._shown]
         new = messages[known[-1] + 1 if known else 0 :]
-        if watched and not stranded_on(chat, self._desk.view.names.topology):
+        if watched and can_watch:
             new = [it for it in new if it.turn_id != latest]
         elif cursor:
             new = []
@@ -134,38 +136,47 @@ class Conversation:
         return Attach(self.chat_id, cursor) if watched else None
 
     async def _show(self, request: Send | Resume | Attach) -> None:
-        self._seen, generation = None, None
+        self._seen = None
         if not isinstance(request, Attach):
             self._desk.doing("Sending")
             await lend_environment(self._node, self.chat_id)
         with ungrouped():
             async with trio.open_nursery() as nursery, self._node.watch(request) as events:
                 follower = Follower(self._node, self._desk, nursery)
-                turn = self._partly_shown[0] if self._partly_shown else ""
                 try:
-                    async for event in events:
-                        if not self._watching:
-                            self._watching = True
-                            self._taken(request)
-                            if event.event == "queued":  # another client began a turn a moment ago
-                                break
-                            nursery.start_soon(self._steer)
-                        turn, generation = event.turn_id or turn, event.generation or generation
-                        self._partly_shown = turn, event.cursor
-                        await follower.show(event)
-                        if event.event == "turn_finished":
-                            self._shown.add(turn)
-                            self._partly_shown, self._seen = None, (generation, event.status)
+                    with trio.CancelScope() as watch:
+                        async for event in events:
+                            if not self._watching:
+                                self._taken(request)
+                                if event.event == "queued":  # another client began a turn a moment ago
+                                    break
+                                self._watching = True
+                                nursery.start_soon(self._steer, watch)
+                            await follower.show(event)
+                            self._note_shown(event)
                 finally:
                     self._watching = False
                     self._outbox_changed.fire()
                     follower.close()
 
-    async def _steer(self) -> None:
+    def _note_shown(self, event: TurnEvent) -> None:
+        turn = event.turn_id or (self._partly_shown[0] if self._partly_shown else "")
+        self._partly_shown = None if event.event == "turn_finished" else (turn, event.cursor)
+        if turn and not self._partly_shown:
+            self._shown.add(turn)
+
+    async def _steer(self, watch: trio.CancelScope) -> None:
         """It is never cancelled in mid-send, when nobody would know whether the message had arrived."""
+        absences = 0
         while self._watching:
-            if not self._outbox:
-                await self._outbox_changed.next().wait()
+            changed = self._outbox_changed.next()
+            # A send would take over unasked. Ending the watch leads to the question instead.
+            absences = absences + 1 if await self._is_stranded() else 0
+            if absences > PATIENT_POLLS:
+                watch.cancel()
+            if absences or not self._outbox:
+                with trio.move_on_after(POLL_SECONDS):
+                    await changed.wait()
                 continue
             try:
                 # If the turn has just ended this begins another, which the next look will find.
@@ -176,13 +187,15 @@ class Conversation:
                 self._desk.complain(error)
                 self._give_back()
 
+    async def _is_stranded(self) -> bool:
+        chat = await self._node.call(DescribeChat(self.chat_id))
+        return stranded_on(chat, await self._node.call(GetTopology())) is not None
+
     async def _wants_to_take_over(self, device: Device) -> bool:
         async def until_it_is_back() -> None:
-            while stranded_on(  # noqa: ASYNC110 (the node has no such event)
-                await self._node.call(DescribeChat(self.chat_id)), await self._node.call(GetTopology())
-            ):
+            while await self._is_stranded():  # noqa: ASYNC110 (the node has no such event)
                 await trio.sleep(POLL_SECONDS)
-            self._seen = None
+            self._desk.note(f"{device.name} is back.")
             nursery.cancel_scope.cancel()
 
         with self._desk.between_steps() as page:

@@ -46,7 +46,7 @@ class Session:
 
     def existing(self) -> Conversation:
         if self.conversation is None:
-            raise OperitError("CHAT_NOT_FOUND", "This chat is empty so far. Say something, or see /chats.")
+            raise OperitError("UNKNOWN_CHAT", "This chat is empty so far. Say something, or see /chats.")
         return self.conversation
 
     async def open(self, reference: str) -> None:

@@ -67,7 +67,7 @@ async def run_command(session: Session, name: str, argument: str) -> None:
 @_command("/new", "[AGENT]", "Start a new chat, in this folder.")
 async def _new(session: Session, agent: str) -> None:
     if agent and agent.casefold() not in {it.name.casefold() for it in await session.node.call(ListAgents())}:
-        raise OperitError("AGENT_NOT_FOUND", f"There is no agent {agent!r}. See `operit agent list`.")
+        raise OperitError("UNKNOWN_AGENT", f"There is no agent {agent!r}. See `operit agent list`.")
     await session.close()
     session.agent = agent or None
     session.desk.note("This is a new chat.")
@@ -144,7 +144,7 @@ async def _model(session: Session, name: str) -> None:
             )
         return
     if not (chosen := next((it for it in models if it.name.casefold() == name.casefold()), None)):
-        raise OperitError("MODEL_NOT_FOUND", f"There is no model {name!r}. /model lists them.")
+        raise OperitError("UNKNOWN_MODEL", f"There is no model {name!r}. /model lists them.")
     if session.conversation:
         await session.node.call(SetChatModel(session.conversation.chat_id, chosen.name))
     session.model = chosen.name

@@ -1,5 +1,7 @@
 """A chat on the screen. It differs from a command's transcript in its Markdown, spacing and live lines."""
 
+import textwrap
+
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import bold, dim
@@ -40,7 +42,11 @@ class ChatView(Transcript):
     def _echo(self, text: str) -> None:
         self._set_apart()
         lines = plain(typed_part(text)).split("\n")
-        for index, line in enumerate(lines[:ECHOED_LINES]):
+        columns = max(self._page.columns - len(INDENT) - 1, 10)
+        rows = (
+            row for line in lines[:ECHOED_LINES] for row in textwrap.wrap(line, columns, tabsize=4) or [""]
+        )
+        for index, line in enumerate(rows):
             self._page.line(bold(INDENT if index else "› ", "blue"), bold(line))
         if len(lines) > ECHOED_LINES:
             self._page.line(dim(f"{INDENT}… of {len(lines):,} lines"))

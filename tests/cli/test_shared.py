@@ -1,0 +1,78 @@
+"""The commands for what a Space shares, and for its members."""
+
+import json
+import sys
+from pathlib import Path
+
+from tests.cli.harness import eventually
+
+MCP_SERVER = Path(__file__).parents[1] / "support" / "mcp_server.py"
+
+
+def test_a_folder_travels_without_what_git_ignores_and_overwrites_nothing(laptop, server, tmp_path):
+    (source := tmp_path / "site").mkdir()
+    for name, text in {"index.html": "hello", "secret.env": "key", ".gitignore": "*.env"}.items():
+        (source / name).write_text(text)
+    laptop("file", "put", source)
+    listed = eventually(lambda: server("file", "list", "site"))
+    assert {(it["name"], it["size"]) for it in listed} == {("site/index.html", 5), ("site/.gitignore", 5)}
+    server("file", "get", "site", copy := tmp_path / "copy")
+    (copy / "index.html").write_text("changed")
+    assert server.refuses("file", "get", "site", copy) == "WOULD_OVERWRITE"
+    assert server("file", "get", "site", copy, "--force")["written"] == 1
+    assert (copy / "index.html").read_text() == "hello"
+    assert server("file", "remove", "site")["removed"] == 2
+
+
+def test_skills_agents_notes_and_settings_reach_the_other_device(laptop, server, tmp_path):
+    skill = "\ufeff---\r\nName: PDF-forms\r\ndescription: Fill in forms.\r\n---\r\nSteps.\r\n"
+    (tmp_path / "skill.md").write_bytes(skill.encode())
+    laptop("skill", "add", tmp_path)
+    laptop(
+        "agent",
+        "add",
+        "critic",
+        "--prompt",
+        "-",
+        "--tools",
+        "read_file, mcp__*",
+        stdin="\ufeffBe\r\nhard.\r\n",
+    )
+    laptop("agent", "edit", "critic", "--model", "scripted")
+    laptop("user", "set", "-", stdin="I like tea.\n")
+    laptop("config", "set", "user.city", "Zürich")
+    memory = laptop("memory", "add", "The server is in the attic")
+    assert eventually(lambda: server("memory", "search", "ATTIC")) == [memory]
+    assert server.says("config", "get", "user.city") == "Zürich\n"
+    assert server.says("user", "show") == "I like tea.\n"
+    critic = {"name": "critic", "prompt": "Be\nhard.", "model": "scripted", "tools": ["read_file", "mcp__*"]}
+    assert server("agent", "list") == [critic]
+    eventually(lambda: server("skill", "list") == [{"name": "pdf-forms", "description": "Fill in forms."}])
+    for kind, name in {"skill": "pdf-forms", "agent": "critic", "memory": memory["id"][:8]}.items():
+        server(kind, "remove", name)
+        assert server(kind, "list") == []
+
+
+def test_mcp_import(laptop):
+    servers = {"mcpServers": {"demo": {"command": sys.executable, "args": [str(MCP_SERVER)]}}}
+    laptop("mcp", "import", "-", stdin="\ufeff" + json.dumps(servers, indent=1).replace("\n", "\r\n"))
+    eventually(lambda: [it["state"] for it in laptop("mcp", "list")] == ["ready"])
+    laptop("mcp", "remove", "demo")
+    assert laptop.says("mcp", "list") == "There are no MCP servers.\n"
+
+
+def test_joining_by_the_commands_that_are_suggested(laptop, server, spare):
+    invitation = server.says("pair", "invite")
+    suggested = next(line.split() for line in invitation.splitlines() if line.startswith("    operit"))
+    assert "operit space join server" in spare.launch().ready().says(*suggested[1:])
+    assert spare("space", "join", "server")["status"] == "pending"
+    try:
+        eventually(lambda: f"space approve {spare.id[:8]}" in laptop.says("space", "requests"))
+        assert server.refuses("space", "approve", "spare") == "FORBIDDEN"
+        laptop("space", "approve", spare.id[:8], "--role", "courier")
+        eventually(lambda: "    └╌╌ spare  2 hops       courier, no storage" in laptop.says("nodes"))
+        assert eventually(lambda: laptop.run("--json", "ping", "spare").lines[-1].get("hops")) == 2
+        assert "spare" in laptop.says("space", "log")
+    finally:
+        laptop("space", "remove", spare.id)
+        server("pair", "remove", spare.id)

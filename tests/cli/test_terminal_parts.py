@@ -1,0 +1,133 @@
+"""Streamed Markdown, `@file` and completion, with no terminal."""
+
+import pytest
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document
+
+from operit.cli.terminal import markdown
+from operit.cli.terminal.completion import Completions
+from operit.cli.terminal.markdown import REDRAWN_CHARACTERS, MarkdownStream
+from operit.cli.terminal.mentions import MAX_ATTACHED_CHARACTERS, attached_names, typed_part, with_files
+from operit.link.errors import OperitError
+
+REPLY = """# Title
+
+It was
+-5 degrees, in a `Vec<T>` and a Box<dyn Error>. See [this](https://example.org/a).
+Setext
+---
+1. one
+
+   more of one
+1. two
+
+```python
+text = '''
+
+# not a heading
+'''
+```
+| 名前 | b |
+|---|---|
+| 切换 | averyveryveryveryveryveryveryveryverylongword |
+
+> quoted
+"""
+
+
+def texts(blocks):
+    return ["\n".join("".join(text for _, text in line) for line in block) for block in blocks]
+
+
+def streamed(text, size):
+    stream, blocks = MarkdownStream(), []
+    for start in range(0, len(text), size):
+        stream.feed(text[start : start + size])
+        blocks += stream.take_finished(40)
+    return blocks + stream.take_finished(40, ended=True)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_pieces_give_what_the_whole_does(size, line_end):
+    assert streamed(REPLY.replace("\n", line_end), size) == streamed(REPLY, len(REPLY))
+
+
+def test_no_words_are_lost():
+    shown = texts(streamed(REPLY, len(REPLY)))
+    squeezed = "".join("".join(shown).split())
+    for words in (
+        "Vec<T>",
+        "Box<dynError>",
+        "https://example.org/a",
+        "averyveryveryveryveryveryveryveryvery",
+    ):
+        assert words in squeezed
+    assert "  text = '''\n\n  # not a heading\n  '''" in shown
+
+
+def test_only_the_unfinished_block_is_drawn_again(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(markdown, "_drawn", lambda block, _: drawn.append(block[-1].content))
+    stream = MarkdownStream()
+    stream.feed("```\nfinished\n```\n\n```\n" + "a long block\n" * 10_000)
+    stream.take_finished(80)
+    stream.unfinished(80)
+    stream.unfinished(80)
+    assert drawn[0] == "finished\n" and len(drawn) == 3
+    assert all(len(code) < REDRAWN_CHARACTERS + 100 and "finished" not in code for code in drawn[1:])
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "build").mkdir()
+    for name in ("src/main.py", "build/main.o", "my notes.txt", "shot.PNG"):
+        (tmp_path / name).write_bytes(b"\xef\xbb\xbfa\r\nb\r\n")
+    (tmp_path / ".gitignore").write_text("build/\n")
+    return tmp_path
+
+
+def test_mentioned_files_go_with_the_message(folder):
+    typed = 'Compare (@src/main.py), @"my notes.txt" and @shot.PNG; not me@src/main.py, @src or @property\0.'
+    draft = with_files(typed)
+    assert typed_part(draft.text) == typed
+    assert attached_names(draft.text) == ["main.py", "my notes.txt"]
+    assert draft.text.endswith('my notes.txt">\na\nb\n</attached-file>')
+    assert [image.media_type for image in draft.images] == ["image/png"]
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [(b"\xff\xfe", "BAD_ENCODING"), (b"x" * MAX_ATTACHED_CHARACTERS, "TOO_LARGE")],
+    ids=["binary", "large"],
+)
+def test_a_file_that_cannot_go_is_refused(folder, content, code):
+    (folder / "odd").write_bytes(content)
+    with pytest.raises(OperitError) as raised:
+        with_files("see @odd")
+    assert raised.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("/mo", ["/model", "/move"]),
+        ("/move s", ["server"]),
+        ("/open taxes", ["1a2b"]),
+        ("see @main", ["@src/main.py"]),
+        ("see @build/", ["@build/main.o"]),
+        ("/etc/hosts and @my", ['@"my notes.txt"']),
+        ("me@sr", []),
+        ("@~nobody-here/", []),
+    ],
+)
+def test_completion(folder, typed, offered):
+    completions = Completions()
+    completions.choices = {
+        "": {"/model": "", "/move": "", "/open": ""},
+        "/move": {"laptop": "", "server": ""},
+        "/open": {"1a2b": "My taxes", "3c4d": "Other"},
+    }
+    assert [it.text for it in completions.get_completions(Document(typed), CompleteEvent())] == offered
