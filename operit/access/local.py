@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import msgspec
 import trio
 
+from operit import __version__
 from operit.access.addresses import Address
 from operit.access.home import Identity
 from operit.access.keys import Bytes32, DeviceKey
@@ -29,6 +30,7 @@ class LocalEndpoint(msgspec.Struct, frozen=True):
     node_id: str
     client_seed: Bytes32
     version: int = 1
+    release: str = __version__  # of the node that wrote it
 
 
 def greet_local(
@@ -51,7 +53,7 @@ async def connect_local(identity: Identity, network: Network, world: World) -> A
     """Raises NODE_NOT_RUNNING if no node of this identity answers."""
     connected = False
     try:
-        endpoint = _read_endpoint(identity)
+        endpoint = read_endpoint(identity)
         async with network.dial(Address(LOOPBACK, endpoint.port)) as carrier:
             with handshake_deadline():
                 key = DeviceKey(endpoint.client_seed)
@@ -73,7 +75,7 @@ async def connect_local(identity: Identity, network: Network, world: World) -> A
         raise _not_running(identity) from error
 
 
-def _read_endpoint(identity: Identity) -> LocalEndpoint:
+def read_endpoint(identity: Identity) -> LocalEndpoint:
     try:
         return msgspec.json.decode((identity.runtime / ENDPOINT.path).read_bytes(), type=LocalEndpoint)
     except (OSError, ValueError) as error:

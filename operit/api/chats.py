@@ -38,6 +38,7 @@ class ChatDetails(msgspec.Struct, frozen=True):
     branches: list[Branch]
     # Of the latest turn: "completed", "cancelled", "interrupted", "failed", or "unfinished". None if no turn.
     status: str | None
+    head: str | None = None  # changes whenever the main line does
 
 
 class StoredMessage(msgspec.Struct, frozen=True, omit_defaults=True):

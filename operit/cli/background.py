@@ -3,22 +3,30 @@
 import os
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from hashlib import blake2b
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import trio
 
 import operit
-from operit.access.home import Identity
+from operit.access.home import Home, Identity
+from operit.access.local import read_endpoint
+from operit.api.node import GetStatus, Status, StopNode
 from operit.cli.output import Output
 from operit.client.connection import connect
-from operit.host.daemon import first_line_of_detached
+from operit.host.daemon import first_line_of_detached, wait_for_exit
 from operit.link.caller import Caller
-from operit.link.errors import OperitError
+from operit.link.errors import LINK_LOST, OperitError
 from operit.link.messages import Failed
 
+if TYPE_CHECKING:
+    from operit.host.service import Service
+
 START_SECONDS = 30
+STOP_SECONDS = 30
 _RETRY_SECONDS = 0.1
 # Never the user's folder: Python would import from it, and the node would keep it in use.
 NODE_FOLDER = Path(operit.__file__).parents[1]
@@ -34,6 +42,21 @@ def run_command(identity: Identity, *flags: str) -> list[str]:
     return [sys.executable, "-m", "operit", "run", "--json", *place, *flags]
 
 
+def service_of(identity: Identity) -> "Service":
+    from operit.host.service import system_service
+
+    name = f"operit-{identity.name}"
+    if identity.home != Home().path:
+        name += f"-{blake2b(os.fsencode(identity.home), digest_size=4).hexdigest()}"
+    return system_service(name)
+
+
+def service_command(identity: Identity) -> list[str]:
+    """A service starts in the user's folder, and -P keeps Python from importing what it finds there."""
+    python, *arguments = run_command(identity, "--background")
+    return [python, "-P", *arguments]
+
+
 def listening_address(first_line: bytes) -> str:
     """From what `run_command` printed. Raises the node's error, if that is what it was."""
     try:
@@ -47,6 +70,10 @@ def listening_address(first_line: bytes) -> str:
 
 async def start_node(identity: Identity, flags: Sequence[str] = ()) -> str | None:
     """Returns, once a node answers, where it listens; or None if another command started it first."""
+    # One started beside its service would not be restarted, and would keep the service from starting.
+    if not flags and (service := service_of(identity)).file.exists():
+        with suppress(OperitError):  # as under cron, which has no manager to ask
+            return await start_service(identity, service)
     with trio.move_on_after(START_SECONDS):
         command = run_command(identity, "--background", *flags)
         try:
@@ -58,6 +85,39 @@ async def start_node(identity: Identity, flags: Sequence[str] = ()) -> str | Non
             await trio.sleep(_RETRY_SECONDS)
         return None
     raise OperitError("START_FAILED", f"The node wasn't ready within {START_SECONDS} s. See `operit logs`.")
+
+
+async def start_service(identity: Identity, service: "Service") -> str:
+    """Returns, once the node answers, where it listens."""
+    await service.start()
+    with trio.move_on_after(START_SECONDS):
+        while not await is_running(identity):  # noqa: ASYNC110 (another process: no event to wait on)
+            await trio.sleep(_RETRY_SECONDS)
+        async with connect(identity) as node:
+            return (await node.call(GetStatus())).listen
+    raise OperitError(
+        "START_FAILED", f"The service wasn't ready within {START_SECONDS} s. See `operit logs`."
+    )
+
+
+async def stop_node(identity: Identity) -> Status | None:
+    """Returns once it has gone. None if it wasn't running."""
+    if not await is_running(identity):
+        return None
+    async with connect(identity) as node:
+        state = await node.call(GetStatus())
+        try:
+            await node.call(StopNode())
+        except OperitError as error:
+            if error.code != LINK_LOST:  # it may go faster than its answer
+                raise
+    with trio.move_on_after(STOP_SECONDS):
+        await wait_for_exit(state.pid)
+        return state
+    raise OperitError(
+        "NODE_NOT_RESPONDING",
+        f"The node is still there after {STOP_SECONDS} s. End process {state.pid} yourself.",
+    )
 
 
 async def is_running(identity: Identity) -> bool:
@@ -85,4 +145,9 @@ async def reach_node(identity: Identity, out: Output) -> AsyncIterator[Caller]:
                     f"listening on {address}. `{out.program} stop` ends it."
                 )
             node = await stack.enter_async_context(connect(identity))
+        if (release := read_endpoint(identity).release) != operit.__version__:
+            out.warn(
+                f"The node runs version {release}, and this command is {operit.__version__}. "
+                f"Restart it: `{out.program} stop`, then `{out.program} start`."
+            )
         yield node

@@ -9,6 +9,7 @@ from operit.api.host import Approval
 from operit.host.permissions import Permissions
 from operit.host.tools import Job, Note
 from operit.link.errors import FORBIDDEN, OperitError
+from operit.link.signal import Signal
 from operit.link.world import World
 
 APPROVAL_NOT_FOUND = "APPROVAL_NOT_FOUND"
@@ -35,6 +36,7 @@ class Approvals:
     """A question lives in the task that asks it, so it ends when that turn is cancelled."""
 
     def __init__(self, permissions: Permissions, world: World, node_id: str) -> None:
+        self.changed = Signal()
         self._permissions = permissions
         self._world = world
         self._node_id = node_id
@@ -48,6 +50,7 @@ class Approvals:
         approval_id = self._world.new_id()[-ID_CHARACTERS:]
         question = _Question(Approval(approval_id, self._node_id, job.chat_id, summary), rule)
         self._questions[approval_id] = question
+        self.changed.fire()
         outcome = "withdrawn"
         try:
             await job.tell(Note("approval_request", approval_id, summary))
@@ -56,6 +59,7 @@ class Approvals:
             return question.answer
         finally:
             self._questions.pop(approval_id, None)
+            self.changed.fire()
             with trio.move_on_after(FAREWELL_SECONDS, shield=True):
                 await job.tell(Note("approval_resolved", approval_id, outcome))
 

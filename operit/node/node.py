@@ -1,5 +1,6 @@
 """One node: the actor tree. Wiring only."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import trio
@@ -20,10 +21,12 @@ from operit.node.options import Options, Ready
 from operit.node.setup import load_key, publish_endpoint, settle_options
 from operit.node.storage import Storage
 from operit.services.approvals import ApprovalService
+from operit.services.health import HealthService
 from operit.services.host import PermissionService, ProjectService
 from operit.services.joining import JoinService
 from operit.services.journals import JournalService
 from operit.services.mcp import McpService
+from operit.services.notifier import Notifier
 from operit.services.pairing import PairingService
 from operit.services.space import SpaceService
 from operit.services.status import StatusService
@@ -39,9 +42,13 @@ async def run_node(
     options: Options,
     machine: Machine | None = None,
     *,
+    guests: Sequence[object] = (),
     task_status: trio.TaskStatus[Ready] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Until it is cancelled, or a client asks it to stop. It creates the identity on first use."""
+    """Until it is cancelled, or a client asks it to stop. It creates the identity on first use.
+
+    `guests` are services from the layers above, whose methods it serves too.
+    """
     machine = machine or this_machine()
     world = machine.world
     identity.create()
@@ -52,7 +59,7 @@ async def run_node(
             open_control_store(identity.runtime / CONTROL.path, world) as control,
             outliving(journals.run),
         ):
-            await _run_actors(identity, options, machine, key, control, journals, task_status)
+            await _run_actors(identity, options, machine, key, control, journals, guests, task_status)
 
 
 async def _run_actors(
@@ -62,6 +69,7 @@ async def _run_actors(
     key: DeviceKey,
     control: ControlStore,
     journals: Journals,
+    guests: Sequence[object],
     task_status: trio.TaskStatus[Ready],
 ) -> None:
     world, slot = machine.world, StorageSlot()
@@ -91,9 +99,13 @@ async def _run_actors(
         listen = await nursery.start(machine.network.listen, setup.listen, mesh.greet)  # peer links
         assert isinstance(listen, Address)
         discovery = Discovery(key.node_id, listen) if machine.mdns and not listen.is_loopback else None
+        notifier = Notifier(control, mesh.reach, device.environment)
         # Before the next checkpoint, so that no request finds a method missing.
         mesh.dispatcher.add(
             *_services(mesh, device, journals, slot, listen, discovery),
+            *guests,
+            notifier,
+            HealthService(mesh.peers, mesh.reach, device.environment, world),
             StatusService(
                 mesh.reach,
                 mesh.forwarder,
@@ -105,6 +117,7 @@ async def _run_actors(
             ),
         )
         nursery.start_soon(mesh.dial, discovery)  # more peer links
+        nursery.start_soon(notifier.run)
 
         secret = world.random_bytes(32)
         greet_client = greet_local(key, secret, mesh.router.serve_client, world)

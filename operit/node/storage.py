@@ -18,6 +18,7 @@ from operit.link.world import World
 from operit.models.provider import Provider
 from operit.node.mesh import Mesh
 from operit.routing.follower import BindingFollower
+from operit.services.activity import ActivityService
 from operit.services.chats import ChatService
 from operit.services.erasure import forget_erased_chats
 from operit.services.execution import Workshop
@@ -110,6 +111,7 @@ class Storage(msgspec.Struct, frozen=True):
             handoffs,
             TurnService(members, store, executors, sessions, world),
             SteeringService(members, follower, store, executors, audit),
+            ActivityService(store, mesh.reach, members.changed),
             ChatService(store, own_id, world),
             SettingsService(store, own_id, world),
             ModelService(models, members, store, self.device.environment.hide, world),

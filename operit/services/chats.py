@@ -76,7 +76,7 @@ class ChatService:
     async def describe(self, request: DescribeChat, context: Context) -> ChatDetails:
         def read(db: Connection) -> ChatDetails:
             chat = require_chat(db, resolve_chat(db, request.chat))
-            binding = read_binding(db, chat.id)
+            binding, head = read_binding(db, chat.id), read_head(db, chat.id)
             return ChatDetails(
                 chat.id,
                 TITLES.get(db, chat.id) or "",
@@ -85,7 +85,8 @@ class ChatService:
                 CHAT_MODELS.get(db, chat.id),
                 BoundTo(binding.node_id, binding.generation) if binding else None,
                 reading.describe_branches(db, chat.id),
-                latest_status(read_head(db, chat.id)),
+                latest_status(head),
+                head.id if head else None,
             )
 
         return await self._store.read(read)

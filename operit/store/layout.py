@@ -38,6 +38,7 @@ LAYOUT = (
     Place("sessions", Ownership.CORE_NODE, Shape.TREE),
     Place("tasks", Ownership.CORE_NODE, Shape.TREE),
     Place("audit", Ownership.CORE_NODE, Shape.TREE),
+    WEB := Place("web", Ownership.CORE_NODE, Shape.RELATIVE_FILE),
     INCOMING := Place("incoming", Ownership.EPHEMERAL, Shape.RELATIVE_FILE),
     ENDPOINT := Place("endpoint.json", Ownership.EPHEMERAL, Shape.EXACT),
     LOCKS := Place("locks", Ownership.EPHEMERAL, Shape.TREE),

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,23 +11,20 @@ import click
 import msgspec
 import trio
 
-from operit import __version__
 from operit.access.home import Identity
-from operit.api.node import GetStatus, StopNode
-from operit.cli.background import is_running, start_node
+from operit.api.node import GetStatus
+from operit.cli.background import is_running, start_node, stop_node
 from operit.cli.framework import Command, connected, standalone
 from operit.cli.inputs import FOLDER, absolute
 from operit.cli.output import Output, bold
 from operit.cli.text import count
 from operit.client.connection import connect
-from operit.host.daemon import cancel_on_stop_signal, wait_for_exit
+from operit.host.daemon import cancel_on_stop_signal
 from operit.link.caller import Caller
-from operit.link.errors import LINK_LOST, OperitError, ungrouped
+from operit.link.errors import OperitError, ungrouped
 from operit.node.options import Options, Ready
 
 F = TypeVar("F", bound=Callable[..., None])
-
-STOP_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +83,13 @@ async def _serve(identity: Identity, options: Options, out: Output) -> None:
     async with trio.open_nursery() as outer:
         await outer.start(cancel_on_stop_signal, outer.cancel_scope)
         from operit.node.node import run_node  # slow, so signals are caught first
+        from operit.web.keeper import PageKeeper
 
+        page = PageKeeper(identity)
         async with trio.open_nursery() as nursery:
-            ready = await nursery.start(run_node, identity, options)
+            ready = await nursery.start(partial(run_node, identity, options, guests=[page]))
             assert isinstance(ready, Ready)
+            outer.start_soon(page.run)
             out.data({"event": "ready", **msgspec.structs.asdict(ready)})
             out.line(bold(ready.name), f" is listening on {ready.listen}. Ctrl-C stops it.")
         outer.cancel_scope.cancel()
@@ -133,24 +134,10 @@ async def start(
 @standalone
 async def stop(identity: Identity, out: Output) -> None:
     """Stop the node, and wait until it has gone."""
-    if not await is_running(identity):
-        out.done("The node isn't running.", {"stopped": False})
-        return
-    async with connect(identity) as node:
-        state = await node.call(GetStatus())
-        try:
-            await node.call(StopNode())
-        except OperitError as error:
-            if error.code != LINK_LOST:  # it may go faster than its answer
-                raise
-    with trio.move_on_after(STOP_SECONDS):
-        await wait_for_exit(state.pid)
+    if state := await stop_node(identity):
         out.done(f"Stopped {state.name}.", {"stopped": True})
-        return
-    raise OperitError(
-        "NODE_NOT_RESPONDING",
-        f"The node is still there after {STOP_SECONDS} s. End process {state.pid} yourself.",
-    )
+    else:
+        out.done("The node isn't running.", {"stopped": False})
 
 
 @click.command(cls=Command)
@@ -201,7 +188,3 @@ async def status(node: Caller, out: Output) -> None:
     )
     for warning in state.warnings:
         out.labelled(bold("warning:", "yellow"), warning)
-    if state.version != __version__:
-        out.warn(
-            f"This command is version {__version__}. Restart the node: `operit stop`, then `operit start`."
-        )

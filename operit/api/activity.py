@@ -1,0 +1,46 @@
+"""What is going on in the Space now, and being told of it."""
+
+import msgspec
+
+from operit.api.host import Approval
+from operit.api.rights import EXECUTE
+from operit.link.methods import Call, Watch, method
+
+
+class TurnSummary(msgspec.Struct, frozen=True):
+    chat_id: str
+    title: str
+    node_id: str  # where it runs, or ended
+    origin: str  # the node whose user asked
+    status: str  # "unfinished", or how it ended
+
+
+class Activity(msgspec.Struct, frozen=True):
+    running: list[TurnSummary]
+    ended: list[TurnSummary]  # since the item before
+    approvals: list[Approval]
+
+
+@method("activity.watch", peers=EXECUTE, delegated=True)
+class WatchActivity(Watch[Activity]):
+    """An item at once, and another whenever synced data, members, links or approvals have changed."""
+
+
+@method("approvals.watch_own", peers=EXECUTE)
+class WatchOwnApprovals(Watch[list[Approval]]):
+    """All that one device is waiting to be told, at once and after each change."""
+
+
+@method("notify.set")
+class SetNotifyCommand(Call[None]):
+    command: tuple[str, ...]  # empty for none
+
+
+@method("notify.get")
+class GetNotifyCommand(Call[tuple[str, ...]]):
+    pass
+
+
+@method("notify.test")
+class TryNotifyCommand(Call[None]):
+    pass

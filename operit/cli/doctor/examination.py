@@ -1,0 +1,65 @@
+"""Gathering the facts for every check. One that can't be had is a finding, and the rest go on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from operit.access.home import Identity
+from operit.api.health import Examine
+from operit.api.host import ListMcpServers
+from operit.api.journals import VerifyJournals
+from operit.api.node import GetStatus
+from operit.api.pairing import ListPairings
+from operit.api.space import GetSyncStatus, GetTopology, ListRoles
+from operit.api.web import GetPageState
+from operit.cli.background import reach_node
+from operit.cli.doctor import device, disk, space
+from operit.cli.doctor.findings import Finding
+from operit.cli.output import Output
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+
+
+async def examine(identity: Identity, out: Output, *, try_models: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    with _noting_failure("node", findings):
+        async with reach_node(identity, out) as node:
+            await _examine_node(node, findings, try_models)
+    return [*(disk.check_folder(identity) if identity.runtime.exists() else ()), *findings]
+
+
+async def _examine_node(node: Caller, findings: list[Finding], try_models: bool) -> None:
+    status = await node.call(GetStatus())
+    devices = (await node.call(GetTopology())).nodes
+    with _noting_failure("journals", findings):
+        findings.append(disk.check_journals(await node.call(VerifyJournals())))
+    findings += [Finding("node", "warning", warning) for warning in status.warnings]
+    findings += space.check_versions(status, devices)
+
+    health = await node.call(Examine())
+    peers = {peer.node_id: peer for peer in health.peers}
+    # Read after the examination, which gave links time to come up.
+    pairings, devices = await node.call(ListPairings()), (await node.call(GetTopology())).nodes
+    findings.append(await device.check_listener(status, pairings))
+    with _noting_failure("web page", findings):
+        findings += device.check_page(await node.call(GetPageState()))
+    findings += space.check_pairings(pairings, peers)
+    findings += space.check_membership(status, devices, pairings, peers)
+    findings += space.check_admins(devices, await node.call(ListRoles()))
+    with _noting_failure("sync", findings):
+        findings += space.check_sync(await node.call(GetSyncStatus()))
+    names = {each.node_id: each.name for each in pairings} | {each.node_id: each.name for each in devices}
+    findings += space.check_clocks(names, peers)
+
+    if status.storage:  # otherwise it runs no turns
+        findings.append(device.check_path(health.path))
+        with _noting_failure("models", findings):
+            findings += await device.check_models(node, try_models)
+        findings += device.check_plugins(await node.call(ListMcpServers()))
+
+
+@contextmanager
+def _noting_failure(check: str, findings: list[Finding]) -> Iterator[None]:
+    try:
+        yield
+    except OperitError as error:
+        findings.append(Finding(check, "fault", error.message))

@@ -1,0 +1,86 @@
+"""The public Python API. What is here must keep working for ever, so there is little."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+
+from operit.access.home import Home
+from operit.api.chats import ChatSummary, ListChats, NewChat, ReadChat, SearchChats, StoredMessage
+from operit.api.host import AnswerApproval, Approval, ListApprovals
+from operit.api.space import Device, GetTopology
+from operit.api.turns import Attach, Cancel, Resume, Send, TurnEvent
+from operit.client import connection
+from operit.link.caller import Caller
+
+Turn = AbstractAsyncContextManager[AsyncIterator[TurnEvent]]
+
+
+class Node:
+    """This device's node. Get one from `connect`.
+
+    A `chat` is an id, the start of one, a title, or "last". Every failure is an `OperitError`.
+    """
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    async def devices(self) -> list[Device]:
+        """Every member of the Space, this one included."""
+        return (await self._caller.call(GetTopology())).nodes
+
+    async def chats(self, search: str = "") -> list[ChatSummary]:
+        """Most recently changed first. With `search`, those whose title or text has it."""
+        return await connection.gather(self._caller, SearchChats(search) if search else ListChats())
+
+    async def new_chat(
+        self, title: str = "", *, agent: str | None = None, project: str | None = None
+    ) -> ChatSummary:
+        """Without a project, it works in each device's default workspace."""
+        return await self._caller.call(NewChat(title, agent, project))
+
+    async def messages(self, chat: str) -> list[StoredMessage]:
+        """The chat's main line, oldest first."""
+        return await connection.gather(self._caller, ReadChat(chat))
+
+    def send(self, chat: str, text: str, *, queue: bool = False) -> Turn:
+        """Start a turn and follow it. Once the first event has come, leaving the block leaves it running.
+
+        A chat that is in mid-turn raises CHAT_BUSY, unless `queue` adds the text to that turn.
+        """
+        return self._caller.watch(Send(chat, text, queue=queue))
+
+    def attach(self, chat: str, *, after: str | None = None) -> Turn:
+        """Follow the running or latest turn, from its start or after an event's cursor."""
+        return self._caller.watch(Attach(chat, after))
+
+    def resume(self, chat: str) -> Turn:
+        """Go on with an interrupted turn, and follow it."""
+        return self._caller.watch(Resume(chat))
+
+    async def cancel(self, chat: str) -> bool:
+        """Stop the running turn. False if its device can't be reached, and stops only once it hears."""
+        return (await self._caller.call(Cancel(chat))).status != "requested"
+
+    async def approvals(self) -> list[Approval]:
+        """What every reachable device is waiting to be told."""
+        return await self._caller.call(ListApprovals())
+
+    async def answer(self, approval_id: str, *, allow: bool) -> None:
+        """Allow or deny one waiting action, once."""
+        await self._caller.call(AnswerApproval(approval_id, allow))
+
+
+@asynccontextmanager
+async def connect(
+    identity: str | None = None, *, home: str | os.PathLike[str] | None = None
+) -> AsyncIterator[Node]:
+    """Connect to an identity's running node, or raise NODE_NOT_RUNNING.
+
+    The defaults are the command line's: OPERIT_IDENTITY or the active identity, and OPERIT_HOME or the
+    platform's data folder.
+    """
+    folder = home or os.environ.get("OPERIT_HOME")
+    chosen = Home(Path(folder) if folder else None).identity(identity or os.environ.get("OPERIT_IDENTITY"))
+    async with connection.connect(chosen) as caller:
+        yield Node(caller)

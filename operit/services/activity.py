@@ -1,0 +1,96 @@
+"""One stream that says when to look again, which turns run where, and what waits for an answer."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from sqlite3 import Connection
+
+import trio
+
+from operit.api.activity import Activity, TurnSummary, WatchActivity, WatchOwnApprovals
+from operit.api.host import Approval
+from operit.data.chats import TITLES, recent_chats
+from operit.data.entries import Entry, read_entry, read_head
+from operit.link.codec import decode
+from operit.link.dispatch import Context, Emit, handler
+from operit.link.errors import OperitError
+from operit.link.signal import Latest, Signal, wait_for_any
+from operit.link.supervise import run_one_each
+from operit.routing.reach import Reach
+from operit.store.bindings import read_binding
+from operit.store.store import Store
+
+RECENT_CHATS = 100  # a running turn keeps its chat among these
+MAX_ENDINGS = 20  # in one item: a device that catches up on a month needs no more
+_CALM_SECONDS = 0.15  # between items, so that a burst of commits makes few
+_RETRY_SECONDS = 2
+
+
+class ActivityService:
+    def __init__(self, store: Store, reach: Reach, surroundings: Signal) -> None:
+        """`surroundings` fires when members, requests to join, links or routes change."""
+        self._store = store
+        self._reach = reach
+        self._surroundings = surroundings
+
+    @handler
+    async def watch(self, request: WatchActivity, context: Context, emit: Emit[Activity]) -> None:
+        # Only a device that runs a turn can have a question, so an idle Space holds no stream open.
+        busy = Latest(frozenset[str]())
+        questions = Latest(dict[str, list[Approval]]())
+        seen_row = await self._store.read(_last_row)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(
+                run_one_each, lambda: sorted(busy.value), busy, partial(self._listen, questions)
+            )
+            while True:
+                changes = self._store.changed.next(), self._surroundings.next(), questions.next()
+                running, ended, seen_row = await self._store.read(partial(_survey, after_row=seen_row))
+                busy.publish(frozenset(turn.node_id for turn in running if self._reach.reaches(turn.node_id)))
+                await emit(
+                    Activity(running, ended, [each for own in questions.value.values() for each in own])
+                )
+                await wait_for_any(*changes)
+                await trio.sleep(_CALM_SECONDS)
+
+    async def _listen(self, questions: Latest[dict[str, list[Approval]]], node_id: str) -> None:
+        while True:
+            try:
+                with suppress(OperitError):
+                    async with self._reach.caller(node_id).watch(WatchOwnApprovals()) as lists:
+                        async for pending in lists:
+                            own = [approval for approval in pending if approval.node_id == node_id]
+                            questions.publish(questions.value | {node_id: own})
+            finally:
+                questions.publish(questions.value | {node_id: []})
+            await trio.sleep(_RETRY_SECONDS)
+
+
+def _last_row(db: Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(row), 0) FROM changes").fetchone()[0])
+
+
+def _survey(db: Connection, after_row: int) -> tuple[list[TurnSummary], list[TurnSummary], int]:
+    return list(_running(db)), list(_ended(db, after_row))[::-1], _last_row(db)
+
+
+def _running(db: Connection) -> Iterator[TurnSummary]:
+    for chat in recent_chats(db, RECENT_CHATS):
+        head = read_head(db, chat)
+        if head and head.turn and not head.finished and (binding := read_binding(db, chat)):
+            yield _summary(db, head, binding.node_id, "unfinished")
+
+
+def _ended(db: Connection, after_row: int) -> Iterator[TurnSummary]:
+    # A field's name sits in MessagePack as plain text, so most entries needn't be decoded.
+    query = "SELECT body FROM changes WHERE row > ? AND kind = ? AND instr(body, ?) ORDER BY row DESC LIMIT ?"
+    for (body,) in db.execute(query, (after_row, Entry.kind, b"\xa8finished", MAX_ENDINGS)).fetchall():
+        with suppress(OperitError):  # a peer's unreadable entry is kept, but means nothing here
+            if (entry := decode(body, Entry)).finished:
+                yield _summary(db, entry, entry.node_id, entry.finished.status)
+
+
+def _summary(db: Connection, entry: Entry, node_id: str, status: str) -> TurnSummary:
+    first = read_entry(db, entry.chat, entry.turn)  # a turn's id is that of the entry that starts it
+    origin = first.started.origin if first and first.started else ""
+    return TurnSummary(entry.chat, TITLES.get(db, entry.chat) or "", node_id, origin, status)

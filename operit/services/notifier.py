@@ -1,0 +1,110 @@
+"""Runs the user's command when a turn that was sent from this device, or runs on it, asks or ends."""
+
+import logging
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from operit.api.activity import (
+    GetNotifyCommand,
+    SetNotifyCommand,
+    TryNotifyCommand,
+    TurnSummary,
+    WatchActivity,
+)
+from operit.host.environment import Environment
+from operit.host.programs import run_program
+from operit.link.dispatch import Context, handler
+from operit.link.errors import OperitError
+from operit.link.supervise import run_one_each
+from operit.routing.reach import Reach
+from operit.store.local import ControlStore, LocalValue
+
+COMMAND_SECONDS = 30
+MAX_MESSAGE_CHARACTERS = 300
+_RETRY_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Notice(msgspec.Struct, frozen=True):
+    event: str  # "approval", "test", or how the turn ended
+    message: str  # it starts with a word of ours, so no program takes it for an option
+    chat_id: str = ""
+    approval_id: str = ""
+
+
+class Notifier:
+    def __init__(self, control: ControlStore, reach: Reach, environment: Environment) -> None:
+        self._command = LocalValue[tuple[str, ...]](control, "notify.command", tuple[str, ...], ())
+        self._reach = reach
+        self._environment = environment
+
+    @handler
+    async def set(self, request: SetNotifyCommand, context: Context) -> None:
+        await self._command.set(request.command)
+
+    @handler
+    async def get(self, request: GetNotifyCommand, context: Context) -> tuple[str, ...]:
+        return self._command.value
+
+    @handler
+    async def test(self, request: TryNotifyCommand, context: Context) -> None:
+        if not self._command.value:
+            raise OperitError("NO_COMMAND", "No command is set. Set one with `operit notify set -- COMMAND`.")
+        await self._tell(Notice("test", "Test: notifications from Operit work."))
+
+    async def run(self) -> None:
+        await run_one_each(lambda: filter(None, [self._command.value]), self._command.changed, self._follow)
+
+    async def _follow(self, command: tuple[str, ...]) -> None:
+        told: frozenset[str] = frozenset()
+        while True:
+            # This device if it stores, and otherwise the nearest that does.
+            source = next(
+                filter(self._reach.policy.value.can_run_chats, self._reach.routes.value.paths), None
+            )
+            with suppress(OperitError):
+                async with self._reach.caller(source or self._reach.own_id).watch(WatchActivity()) as items:
+                    async for activity in items:
+                        turns = {turn.chat_id: turn for turn in activity.running if self._is_ours(turn)}
+                        asked = [approval for approval in activity.approvals if approval.chat_id in turns]
+                        for approval in (each for each in asked if each.approval_id not in told):
+                            message = (
+                                f"Approval needed on {self._name_of(approval.node_id)}: {approval.summary}"
+                            )
+                            await self._try(
+                                Notice("approval", message, approval.chat_id, approval.approval_id)
+                            )
+                        told = frozenset(approval.approval_id for approval in asked)
+                        for turn in filter(self._is_ours, activity.ended):
+                            message = f"Turn {turn.status} on {self._name_of(turn.node_id)}: {turn.title}"
+                            await self._try(Notice(turn.status, message, turn.chat_id))
+            await trio.sleep(_RETRY_SECONDS)
+
+    def _is_ours(self, turn: TurnSummary) -> bool:
+        return self._reach.own_id in (turn.origin, turn.node_id)
+
+    def _name_of(self, node_id: str) -> str:
+        return self._reach.policy.value.name_of(node_id)
+
+    async def _try(self, notice: Notice) -> None:
+        try:
+            await self._tell(notice)
+        except OperitError as error:
+            # Only the code: what the command printed may quote the chat, and the log holds no chat text.
+            log.warning("The notify command failed (%s). Try it with `operit notify test`.", error.code)
+
+    async def _tell(self, notice: Notice) -> None:
+        message = _printable(notice.message)[:MAX_MESSAGE_CHARACTERS]
+        variables = await self._environment.variables() | {
+            "OPERIT_EVENT": _printable(notice.event),
+            "OPERIT_CHAT_ID": _printable(notice.chat_id),
+            "OPERIT_APPROVAL_ID": _printable(notice.approval_id),
+        }
+        await run_program([*self._command.value, message], COMMAND_SECONDS, variables)
+
+
+def _printable(text: str) -> str:
+    return " ".join("".join(character if character.isprintable() else " " for character in text).split())

@@ -1,0 +1,1 @@
+"""The web page: static files, and a bridge from a browser to the node's client."""

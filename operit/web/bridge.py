@@ -1,0 +1,116 @@
+"""One browser's WebSocket: the node's calls and watches, as JSON. It is private to the page.
+
+The page sends {"id", "method", "params"}, or {"id"} alone to leave a watch. It gets any number of
+{"id", "item"}, then {"id", "result"} or {"id", "error"}.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import trio
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from operit.access.home import Identity
+from operit.api import activity, chats, host, node, pairing, settings, space, tasks, turns
+from operit.client.connection import connect
+from operit.link.caller import Caller
+from operit.link.errors import OperitError
+from operit.link.messages import Failed
+from operit.link.methods import Call, Method, Watch
+
+MAX_OPEN_REQUESTS = 64
+
+# Only what the page uses. A token can't loosen permissions, add an MCP command or redirect a model's key.
+_OFFERED: tuple[type[Method], ...] = (
+    *(node.GetStatus, activity.WatchActivity, host.AnswerApproval),
+    *(
+        chats.NewChat,
+        chats.ListChats,
+        chats.SearchChats,
+        chats.DescribeChat,
+        chats.ReadChat,
+        chats.RenameChat,
+    ),
+    *(chats.SetChatModel, chats.DeleteChat, chats.MoveChat, chats.ForkChat, host.ListProjects),
+    *(turns.Send, turns.Resume, turns.Attach, turns.Cancel),
+    *(space.GetTopology, space.ListRequests, space.ListRoles, space.Approve, space.Reject, pairing.Invite),
+    *(tasks.ListTasks, tasks.FollowTask, tasks.CancelTask, tasks.RetryTask),
+    *(settings.ListModels, settings.UseModel, settings.TryModel, settings.ListAgents),
+    *(settings.ListMemories, settings.AddMemory, settings.RemoveMemory),
+)
+METHODS = {method.declaration.name: method for method in _OFFERED}
+
+
+class _Request(msgspec.Struct):
+    id: int
+    method: str | None = None
+    params: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+async def serve_browser(identity: Identity, socket: WebSocket) -> None:
+    with suppress(OperitError):  # the node is stopping, and the page will dial again
+        async with connect(identity) as caller:
+            await socket.accept()
+            await _Bridge(caller, socket).run()
+
+
+class _Bridge:
+    def __init__(self, caller: Caller, socket: WebSocket) -> None:
+        self._caller = caller
+        self._socket = socket
+        self._open: dict[int, trio.CancelScope] = {}
+        self._outbox, self._outgoing = trio.open_memory_channel[str](0)
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write)
+            while (message := await self._socket.receive())["type"] == "websocket.receive":
+                try:
+                    request = msgspec.json.decode(message.get("text") or "", type=_Request)
+                except (msgspec.DecodeError, RecursionError):
+                    break
+                if scope := self._open.pop(request.id, None):
+                    scope.cancel()
+                if request.method and len(self._open) >= MAX_OPEN_REQUESTS:
+                    await self._send(
+                        request, error=Failed("BUSY", "Too much is open at once. Reload the page.")
+                    )
+                elif request.method:
+                    self._open[request.id] = trio.CancelScope()
+                    nursery.start_soon(self._answer, request, self._open[request.id])
+            nursery.cancel_scope.cancel()
+
+    async def _answer(self, request: _Request, scope: trio.CancelScope) -> None:
+        with scope:
+            try:
+                await self._send(request, result=await self._outcome(request))
+            except OperitError as error:
+                await self._send(request, error=Failed(error.code, error.message))
+        if self._open.get(request.id) is scope:
+            del self._open[request.id]
+
+    async def _outcome(self, request: _Request) -> object:
+        if request.method not in METHODS:
+            raise OperitError("UNKNOWN_METHOD", "The page can't ask for that. Reload it.")
+        try:
+            method: Any = msgspec.json.decode(request.params, type=METHODS[request.method])
+        except (ValueError, RecursionError) as error:
+            raise OperitError("BAD_REQUEST", f"{request.method}: {error}") from error
+        if isinstance(method, Call):
+            return await self._caller.call(method)
+        assert isinstance(method, Watch)
+        async with self._caller.watch(method) as items:
+            async for item in items:
+                await self._send(request, item=item)
+        return None
+
+    async def _send(self, request: _Request, **outcome: object) -> None:
+        text = msgspec.json.encode({"id": request.id, **outcome}).decode()
+        await self._outbox.send(text)
+
+    async def _write(self) -> None:
+        """A task of its own, since a watch that was left in mid-frame would garble the socket for the rest."""
+        with suppress(WebSocketDisconnect):
+            async for text in self._outgoing:
+                await self._socket.send_text(text)
