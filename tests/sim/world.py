@@ -1,0 +1,59 @@
+"""A simulated node's clock, randomness and disk."""
+
+import random
+
+import trio
+import trio.testing
+
+from operit.link.errors import OperitError
+from operit.link.signal import Signal
+from operit.link.world import World
+
+EPOCH = 1_800_000_000
+
+
+def run_simulated(main, *, seed=0, clock=None, instruments=()):
+    """As `trio.run`, but repeatable, and on a clock that jumps whenever every task is waiting."""
+    # Trio shuffles runnable tasks, and these private switches are the only way to seed that.
+    trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = True
+    trio._core._run._r.seed(seed)
+    return trio.run(
+        main, clock=clock or trio.testing.MockClock(autojump_threshold=0), instruments=instruments
+    )
+
+
+class SimWorld(World):
+    """For one run of one node."""
+
+    def __init__(self, seed, skew=0.0):
+        self.skew = skew
+        self.dead = False
+        self.asleep = False
+        self.woke = Signal()
+        self.before_disk = None  # called before each piece of disk work; it may raise
+        self.after_disk = None
+        self._random = random.Random(seed)
+
+    def now(self):
+        return EPOCH + trio.current_time() + self.skew
+
+    def random_bytes(self, count):
+        return self._random.randbytes(count)
+
+    async def awake(self):
+        """Whatever reaches outside the node waits here first, so a sleeping or dead one does nothing."""
+        await trio.lowlevel.checkpoint()
+        await self.woke.until(lambda: self.dead or not self.asleep)
+        if self.dead:
+            raise OperitError("STORAGE_ERROR", "The simulated node has crashed.")
+
+    async def run_blocking(self, work):
+        # Inline, since the test clock would jump over work on a thread.
+        await self.awake()
+        if self.before_disk:
+            self.before_disk()
+        result = work()
+        if self.after_disk:
+            self.after_disk()
+        await trio.lowlevel.cancel_shielded_checkpoint()  # other tasks run while a real thread works
+        return result
