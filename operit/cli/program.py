@@ -120,6 +120,9 @@ def _run(arguments: Sequence[str]) -> int:
             program.main(arguments, "operit", standalone_mode=False, windows_expand_args=False, obj=Globals())
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
+        out.data(
+            {"error": {"code": "USAGE", "message": f"Name a command. See `{error.ctx.command_path} --help`."}}
+        )
         return USAGE
     except click.UsageError as error:
         remedy = f"See `{error.ctx.command_path if error.ctx else 'operit'} --help`."

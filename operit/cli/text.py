@@ -44,6 +44,17 @@ def fit(text: str, columns: int) -> str:
     return text
 
 
+def rows(line: str, columns: int) -> list[str]:
+    """Broken after a space where there is one. No character is dropped."""
+    broken, start, used = [], 0, 0
+    for index, character in enumerate(line):
+        if (used := used + _columns(character)) > columns and index > start:
+            end = line.rfind(" ", (start + index) // 2, index) + 1 or index
+            broken.append(line[start:end])
+            start, used = end, width(line[end : index + 1])
+    return [*broken, line[start:]]
+
+
 def short(identifier: str) -> str:
     return identifier[:SHORT_ID_CHARACTERS]
 

@@ -10,7 +10,7 @@ from operit.api.chats import StoredMessage
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import Output, Part, Styled, bad, bold, dim, good, uneasy
-from operit.cli.text import count, fit, harmless, one_line, plain
+from operit.cli.text import count, fit, harmless, one_line, plain, rows
 
 RESULT_LINES = 6
 DIFF_LINES = 40
@@ -19,6 +19,7 @@ MAX_CAUSE_COLUMNS = 1000
 STEP_COLUMNS = 200  # when there is no terminal to fit
 _RULE_COLUMNS = 60
 _SUCCESS = re.compile(r"\[Task \w+: completed, exit code 0\.\]\Z")
+_TASK_STATUS = re.compile(r"\A\[Task (\w{8})\w*(: .*)\]\Z")
 _SUBJECTS = ("pattern", "path", "url", "node_id", "name", "query", "text", "task_id")
 
 
@@ -46,6 +47,7 @@ class Transcript:
         self._flowing: tuple[str, str] | None = None  # the kind and device of the text being written
         # Device, tool and arguments of the calls with no result yet. Only the first, which is running, is shown.
         self._calls = deque[tuple[str, str, str]]()
+        self._switched_from: str | None = None  # stored messages have no handoff of their own
         self._held = ""  # trailing white space, which is shown only if more text follows
 
     def event(self, event: TurnEvent) -> None:
@@ -66,7 +68,7 @@ class Transcript:
                 self._banner(self.names.styled(device), " takes over from ", self.names.styled(event.source))
             case "approval_request":
                 for line in (event.summary or "").split("\n"):  # never cut: it is what is being agreed to
-                    self._line(bold("  ? ", "yellow"), uneasy(line))
+                    self._behind(bold("  ? ", "yellow"), uneasy(line))
             case "approval_resolved":
                 self._line(dim(f"  ? {one_line(event.summary or 'answered')}"))
             case "user_message":
@@ -82,13 +84,20 @@ class Transcript:
         message, device = stored.message, stored.node_id
         while message.role != "tool" and self._calls:  # an imported chat may lack its results
             self._next_call()
+        if self._switched_from and message.role != "tool":
+            if message.role == "assistant" and device != self._switched_from:
+                self._handoff(self._switched_from, device)
+            self._switched_from = None
         match message.role:
             case "user":
                 self.user(message.text + "".join(f" [{image.media_type}]" for image in message.images))
             case "notice":
                 self._notice(message.text)
             case "tool":
-                self._result(message.tool, message.ok, message.text, handoff_follows=False)
+                self._result(message.tool, message.ok, message.text)
+                self._switched_from = (
+                    device if message.tool == "switch_core" and message.ok else self._switched_from
+                )
                 self._next_call()
             case "assistant":
                 self._flow("reasoning", device, message.reasoning if self._full else "")
@@ -145,17 +154,17 @@ class Transcript:
             subject = self._cut(
                 subject.strip().replace("\n", " ↵ "),
                 len(self.names(device)) + len(tool) + 2,
-                rows=WHOLE_ROWS if tool == "$" else 1,
+                height=WHOLE_ROWS if tool == "$" else 1,
             )
         self._step(device, dim(tool) if tool == "$" else tool, f" {subject}".rstrip())
         if tool == "write_file" and isinstance(content := fields.get("content"), str) and not self._full:
             lines = plain(content).removesuffix("\n").split("\n")
             self._excerpt([good(f"+{line}") for line in lines], RESULT_LINES)
 
-    def _result(self, tool: str, ok: bool, output: str, *, handoff_follows: bool = True) -> None:
+    def _result(self, tool: str, ok: bool, output: str) -> None:
         output = plain(output if self._full else _SUCCESS.sub("", output)).strip("\n")
         lines = output.split("\n") if output else []
-        if tool == "switch_core" and ok and handoff_follows:
+        if tool == "switch_core" and ok and not self._full:
             del lines[:1]  # the handoff says the same as the first; any others are warnings
         if tool == "edit_file" and ok:
             self._diff(lines[2:] if output.startswith("--- ") else lines)
@@ -165,10 +174,8 @@ class Transcript:
         else:
             # Its last line has the cause and the remedy.
             self._excerpt([Styled(line) for line in lines[:-1]], 2 * RESULT_LINES, tail=True)
-            self.end_line()
-            self._out.labelled(
-                bad("  ✗"), fit(lines[-1], MAX_CAUSE_COLUMNS) if lines else "Failed.", indent=4
-            )
+            cause = _TASK_STATUS.sub(r"Task \1\2", lines[-1]) if lines else "Failed."
+            self._behind(bad("  ✗ "), Styled(fit(cause, MAX_CAUSE_COLUMNS)))
 
     def _diff(self, lines: list[str]) -> None:
         colours = {"+": "green", "-": "red"}
@@ -181,8 +188,14 @@ class Transcript:
             start = limit // 3 if tail else limit
             lines = [*lines[:start], dim(f"… {count(hidden, 'more line')}"), *lines[start + hidden :]]
         for line in lines:
-            text = line.text if self._full else self._cut(line.text, 4, rows=WHOLE_ROWS if whole else 1)
-            self._line(dim("  │ " if text else "  │"), replace(line, text=text))
+            text = line.text if self._full else self._cut(line.text, 4, height=WHOLE_ROWS if whole else 1)
+            self._behind(dim("  │ "), replace(line, text=text))
+
+    def _behind(self, margin: Styled, line: Styled) -> None:
+        if not line.text.strip():
+            return self._line(replace(margin, text=margin.text.rstrip()))
+        for row in rows(harmless(line.text.expandtabs(4)), self._out.columns - len(margin.text)):
+            self._line(margin, replace(line, text=row))
 
     def _handoff(self, source: str | None, target: str | None) -> None:
         self._banner(self.names.styled(source), bold(" ──▶ "), self.names.styled(target))
@@ -208,8 +221,8 @@ class Transcript:
     def _speaker(self, device: str) -> Styled:
         return self.names.styled(device) if device else bold("assistant")  # imported, it has no device
 
-    def _cut(self, text: str, indent: int, rows: int = 1) -> str:
-        columns = max(rows * min(self._out.columns, STEP_COLUMNS) - indent, 20)
+    def _cut(self, text: str, indent: int, height: int = 1) -> str:
+        columns = max(height * min(self._out.columns, STEP_COLUMNS) - indent, 20)
         return fit(harmless(text.expandtabs(4)), columns)
 
     def _line(self, *parts: Part) -> None:

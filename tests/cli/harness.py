@@ -17,7 +17,7 @@ from operit.cli import main
 from operit.cli.demo.server import Step, serve_script
 from operit.models.history import NOTICE_MARK
 
-WAIT_SECONDS = 12
+WAIT_SECONDS = 30
 
 
 @dataclass

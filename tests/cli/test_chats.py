@@ -42,6 +42,7 @@ def test_events_have_their_fields_and_a_cursor_resumes_them(laptop, server):
     rest = server.run("--json", "chat", "attach", chat[:6], "--after", events[3]["cursor"]).lines
     assert rest[:2] == events[4:6] and "on-server" in rest[1]["output"]
     shown = laptop.says("chat", "show", chat)
+    assert "laptop ──▶ server" in shown
     assert "server read_file device.txt\n" in shown and shown.endswith("server › Read it.\n")
 
 
@@ -112,6 +113,7 @@ def test_a_bad_line_stops_an_import_and_keeps_what_came_before(laptop):
     good = json.dumps({"title": "Kept", "messages": [{"role": "user", "content": "hello"}]})
     result = laptop.run("chat", "import", "-", stdin=f"\ufeff{good}\r\n\r\n{{broken\r\n")
     assert result.status == 1 and "line 3" in result.err and "before that: 1 chat" in result.err
+    assert laptop.refuses("chat", "import", "-", stdin="\r\n") == "BAD_IMPORT"
     assert laptop("chat", "show", "Kept")["messages"][0]["text"] == "hello"
 
 
@@ -123,6 +125,7 @@ def test_managing_a_chat(laptop, server):
     assert "server › You said: where?" in laptop.says("chat", "send", chat, "where?")
     fork = laptop("chat", "fork", chat)["chat_id"]
     assert "You said: where?" in laptop.says("chat", "show", fork)
+    assert "has no project 'typo'" in laptop.run("chat", "new", "--project", "typo").err
     assert laptop.refuses("chat", "resume", chat) == "NOTHING_TO_RESUME"
     assert laptop.refuses("chat", "show", "no such chat") == "UNKNOWN_CHAT"
     assert laptop.refuses("ask", "hi", "--model", "nonesuch") == "UNKNOWN_MODEL"

@@ -11,6 +11,7 @@ import pytest
     [
         [],
         ["chat"],
+        ["pair"],
         ["nonesuch"],
         ["chat", "send"],
         ["--continue", "status"],
@@ -18,7 +19,7 @@ import pytest
     ],
 )
 def test_wrong_usage(spare, arguments):
-    result = spare.run(*arguments, "--json")
+    result = spare.run("--json", *arguments)
     assert (result.status, result.lines[-1]["error"]["code"]) == (2, "USAGE")
     assert not spare.home.exists()
 

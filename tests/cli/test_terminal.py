@@ -82,7 +82,7 @@ def test_steering_cancelling_detaching_and_continuing(laptop):
         assert terminal.text.count("\n  It went on.") == terminal.text.count("› turn left") == 1
 
 
-def test_what_was_typed_before_a_question_does_not_answer_it(server):
+def test_an_answer_counts_only_for_the_question_that_it_was_typed_under(server):
     with Terminal(server) as terminal:
         terminal.ready().type(script(shell("echo forbidden"), "Over."), ENTER, "y")
         terminal.shows("Allow it?")
@@ -91,6 +91,16 @@ def test_what_was_typed_before_a_question_does_not_answer_it(server):
         terminal.enter("n")
         terminal.shows("The user said no", "You said: y")
         assert "│ forbidden" not in terminal.text
+
+        terminal.enter(script(shell("echo elsewhere"), "Over."))
+        terminal.shows("Allow it?")
+        terminal.type("y")
+        terminal.shows("───\n› y\n")
+        server("approvals", "deny", server("approvals", "list")[0]["approval_id"])
+        terminal.shows("server\n  Over.")
+        terminal.type(ENTER)
+        terminal.shows("That question has gone")
+        assert said(server).count("y") == 1
 
 
 def test_input_files_history_and_commands(laptop, server, tmp_path):
@@ -147,35 +157,46 @@ def test_escape_sequences_are_shown_and_not_obeyed(laptop):
         assert raw.encode() not in terminal.received
 
 
-@pytest.mark.parametrize("answer", ["wait", "take"])
-def test_a_chat_in_mid_turn_on_a_device_that_is_away(laptop, spare, answer):
+@pytest.fixture
+def chat_on_spare(laptop, spare):
+    """In mid-turn, until "go" appears in that device's workspace."""
     code = laptop("pair", "invite", "--admit")["code"]
-    joined = spare.launch().ready()("pair", "connect", laptop.address, code, "--join")
-    try:
-        spare("permissions", "mode", "allow")
-        eventually(lambda: spare("model", "list"))
-        chat = spare.new_chat()
-        spare("chat", "send", chat, script(shell(wait_for_file("go")), "Finished there."), "--detach")
-        eventually(lambda: '"calls"' in laptop.run("--json", "chat", "show", chat).out)
-        laptop("space", "disconnect", spare.id)
-        with Terminal(laptop, "--open", chat) as terminal:
-            terminal.shows("in mid-turn on spare", "wait for it")
-            terminal.enter(answer)
-            if answer == "take":
-                terminal.shows("laptop takes over from spare")
-            else:
-                terminal.shows("Waiting for spare")
-                terminal.enter("still there?")
-                terminal.type(CTRL_C)
-                terminal.shows("───\n› still there?")
-                laptop("space", "reconnect", spare.id)
-                (spare.workspace / "go").touch()
-                terminal.shows("spare\n  Finished there.")
-        bound = laptop("chat", "show", chat)["binding"]["node_id"]
-        assert bound == (joined["node_id"] if answer == "take" else spare.id)
-    finally:
-        laptop("space", "remove", spare.id)
-        laptop("pair", "remove", spare.id)
+    spare.launch().ready()("pair", "connect", laptop.address, code, "--join")
+    spare("permissions", "mode", "allow")
+    eventually(lambda: spare("model", "list"))
+    chat = spare.new_chat()
+    spare("chat", "send", chat, script(shell(wait_for_file("go")), "Finished there."), "--detach")
+    eventually(lambda: '"calls"' in laptop.run("--json", "chat", "show", chat).out)
+    yield chat
+    (spare.workspace / "go").touch()
+    laptop("space", "remove", spare.id)
+    laptop("pair", "remove", spare.id)
+
+
+def test_waiting_for_a_device_that_is_away(laptop, spare, chat_on_spare):
+    laptop("space", "disconnect", spare.id)
+    with Terminal(laptop, "--open", chat_on_spare) as terminal:
+        terminal.shows("in mid-turn on spare", "[w]ait for it")
+        terminal.enter("w")
+        terminal.shows("Waiting for spare")
+        terminal.type("still there?", ENTER, CTRL_C)
+        terminal.shows("───\n› still there?")
+        laptop("space", "reconnect", spare.id)
+        (spare.workspace / "go").touch()
+        terminal.shows("spare\n  Finished there.")
+    assert laptop("chat", "show", chat_on_spare)["binding"]["node_id"] == spare.id
+
+
+def test_steering_a_device_that_has_gone_asks_before_taking_over(laptop, spare, chat_on_spare):
+    with Terminal(laptop, "--open", chat_on_spare) as terminal:
+        terminal.shows("  │ now waiting")
+        spare.node.kill()
+        eventually(lambda: "unreachable" in laptop.says("nodes"))
+        terminal.enter("go on")
+        terminal.shows("[t]ake over here")
+        assert laptop("chat", "show", chat_on_spare)["binding"]["node_id"] == spare.id
+        terminal.enter("t")
+        terminal.shows("laptop takes over from spare", "laptop\n  You said: go on")
 
 
 def test_the_first_run_offers_the_key_that_it_finds_and_a_lost_node_ends_it(spare):

@@ -4,10 +4,16 @@ import pytest
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
+from operit.api.space import Topology
+from operit.api.turns import TurnEvent
+from operit.cli.names import Names
 from operit.cli.terminal import markdown
 from operit.cli.terminal.completion import Completions
 from operit.cli.terminal.markdown import REDRAWN_CHARACTERS, MarkdownStream
 from operit.cli.terminal.mentions import MAX_ATTACHED_CHARACTERS, attached_names, typed_part, with_files
+from operit.cli.terminal.page import Page
+from operit.cli.terminal.view import ChatView
+from operit.cli.text import rows, width
 from operit.link.errors import OperitError
 
 REPLY = """# Title
@@ -76,6 +82,33 @@ def test_only_the_unfinished_block_is_drawn_again(monkeypatch):
     stream.unfinished(80)
     assert drawn[0] == "finished\n" and len(drawn) == 3
     assert all(len(code) < REDRAWN_CHARACTERS + 100 and "finished" not in code for code in drawn[1:])
+
+
+def test_reasoning_and_progress_bars_pass_and_each_result_follows_its_call():
+    page = Page("operit")
+    view = ChatView(page, Names(Topology("", [], [])))
+
+    def happens(kind, **fields):
+        view.event(TurnEvent(kind, "chat", "laptop", "", **fields))
+
+    happens("reasoning", text="Let me \x1b]think")
+    assert texts([view.live()]) == ["  │ Let me \\x1b]think"]
+    for command in ("one", "two"):
+        happens("tool_call", name="run_shell", arguments=f'{{"command": "{command}"}}')
+    view.passing("10%\r\x1b[32m20%\r")
+    assert texts([view.live()]) == ["  │ 20%"]
+    happens("tool_result", name="run_shell", ok=True, output="1\n[Task ab: completed, exit code 0.]")
+    happens("tool_result", name="run_shell", ok=False, output="[Task 0123456789: failed, exit code 2.]")
+    assert view.live() == []
+    assert texts([[page.take()]]) == [
+        "laptop $ one\n  │ 1\n\nlaptop $ two\n  ✗ Task 01234567: failed, exit code 2.\n"
+    ]
+
+
+@pytest.mark.parametrize("line", ["rm -rf  /tmp/a " * 9, "x" * 50, "切换 " * 20, " " * 45 + "hidden"])
+def test_wrapping_a_question_drops_nothing(line):
+    assert "".join(rows(line, 20)) == line
+    assert max(map(width, rows(line, 20))) <= 20
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def _agent_options(command: F) -> F:
 
 def _changed(base: Agent, prompt: str | None, model: str | None, tools: str | None) -> Agent:
     if prompt is not None:
-        base = replace(base, prompt=given_text(prompt))
+        base = replace(base, prompt=given_text(prompt).rstrip())
     if model is not None:
         base = replace(base, model=model or None)
     if tools is not None:

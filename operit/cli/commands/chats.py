@@ -17,6 +17,7 @@ from operit.api.chats import (
     SetChatModel,
     StoredMessage,
 )
+from operit.api.host import ListProjects
 from operit.cli.commands import exchange, turns
 from operit.cli.framework import Group, connected
 from operit.cli.inputs import given_text
@@ -60,6 +61,8 @@ async def new(node: Caller, out: Output, title: str, agent: str | None, project:
     """Start a chat."""
     created = await node.call(NewChat(title, agent, project))
     out.done(f"Started chat {short(created.chat_id)}.", _summary(created))
+    if project and project.casefold() not in {it.name.casefold() for it in await node.call(ListProjects())}:
+        out.warn(f"This device has no project {project!r}, so here the chat works in the default workspace.")
     out.hint("Say something", f'chat send {short(created.chat_id)} "TEXT"')
 
 

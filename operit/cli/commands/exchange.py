@@ -81,11 +81,12 @@ async def import_chats(node: Caller, out: Output, paths: tuple[Path, ...]) -> No
                 error.code,
                 f"{error} Imported before that: {count(len(added), 'chat')}. A second run won't repeat any.",
             ) from error
+    if not added:
+        raise OperitError("BAD_IMPORT", "There is nothing to import: the input is empty. Export it again.")
     known = sum(not messages for messages in added.values())
     out.done(
         f"Imported {count(len(added) - known, 'chat')}, with {count(added.total(), 'message')}."
         + (f" Already here: {count(known, 'chat')}." if known else ""),
         [{"chat_id": chat_id, "added": messages} for chat_id, messages in added.items()],
     )
-    if added:
-        out.hint("Read", f"chat show {short(next(iter(added)))}" if len(added) == 1 else "chat list")
+    out.hint("Read", f"chat show {short(next(iter(added)))}" if len(added) == 1 else "chat list")

@@ -93,9 +93,9 @@ async def connect(
         return
     if paired.same_space and not admit:
         state = await node.call(GetStatus())
-        chats = "has its chats, and has shared its own" if state.storage else "gets none of its chats"
+        chats = "Each side gets all of the other's chats" if state.storage else "It gets none of the chats"
         out.say(
-            f"This device is in the Space {state.space.name!r} as {state.role}, and {chats}. "
+            f"This device is in the Space {state.space.name!r} as {state.role}. {chats}. "
             f"Admin: {', '.join(paired.admins)}."
         )
     else:

@@ -12,9 +12,10 @@ from operit.api.turns import Attach, Cancel, Resume, Send, TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import bold
 from operit.cli.starting import lend_environment, stranded_on, stranded_warning
-from operit.cli.terminal.desk import Desk, Question
+from operit.cli.terminal.desk import Desk
 from operit.cli.terminal.following import Follower
 from operit.cli.terminal.mentions import typed_part
+from operit.cli.terminal.screen import Question
 from operit.cli.text import count, short
 from operit.client.connection import gather
 from operit.link.caller import Caller
@@ -206,7 +207,7 @@ class Conversation:
                 self._outbox_changed.fire()
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(until_it_is_back)
-                    answer = await self._desk.ask(Question(device.node_id, "What now?", _TAKEOVER_CHOICES))
+                    answer = await self._desk.ask(Question("What now?", _TAKEOVER_CHOICES))
                     if answer == "wait":
                         self._desk.doing(f"Waiting for {device.name}", "stops waiting")
                         await trio.sleep(math.inf)

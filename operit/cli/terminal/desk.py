@@ -1,17 +1,16 @@
 """All that is on the screen, and the task that paints it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
 import trio
 
 from operit.cli.names import Names
 from operit.cli.output import Part, Styled, bold, dim
 from operit.cli.terminal.mentions import typed_part
 from operit.cli.terminal.page import Line, Page, line_of
-from operit.cli.terminal.screen import Entered, Frame, Screen
+from operit.cli.terminal.screen import Entered, Frame, Question, Screen
 from operit.cli.terminal.view import ChatView
 from operit.cli.text import fit, harmless, one_line
 from operit.link.errors import OperitError
@@ -19,14 +18,6 @@ from operit.link.errors import OperitError
 FRAME_SECONDS = 0.04
 SPIN_SECONDS = 0.15
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-
-
-class Question(msgspec.Struct):
-    id: str
-    prompt: str
-    choices: Mapping[str, str]  # a word, of which the first letter will do, and the rest of its label
-    answered: trio.Event = msgspec.field(default_factory=trio.Event)
-    answer: str = ""
 
 
 class Desk:
@@ -58,6 +49,7 @@ class Desk:
 
     def clear(self) -> None:
         """For another chat."""
+        self.view.end_line()
         self.view = ChatView(self.page, self.view.names)
         self.doing(None)
         self.changed()
@@ -76,6 +68,7 @@ class Desk:
         try:
             yield self.page
         finally:
+            self.page.gap()
             self.changed()
 
     async def ask(self, question: Question) -> str:
@@ -90,19 +83,21 @@ class Desk:
         return question.answer
 
     def take_as_answer(self, entered: Entered) -> bool:
-        question, word = self.question, entered.text.strip().lower()
-        if question and entered.question == question.id:
-            for choice in question.choices:
-                if word in (choice, choice[0]):
-                    question.answer = choice
-                    question.answered.set()
-                    return True
-        return False
+        question, word = entered.question, entered.text.strip().lower()
+        answer = next((it for it in question.choices if word in (it, it[0])), None) if question else None
+        if not (question and answer):
+            return False
+        if question is self.question:
+            question.answer = answer
+            question.answered.set()
+        else:  # sent on as a message, the model could take it for consent to something else
+            self.note("That question has gone, so your answer was not used.")
+        return True
 
     async def paint(self) -> None:
         while True:
             self._changed = trio.Event()
-            frame = Frame(self._live(), self._status, self.question.id if self.question else None)
+            frame = Frame(self._live(), self._status, self.question)
             self.screen.show(self.page.take(), frame)
             await trio.sleep(FRAME_SECONDS)
             with trio.move_on_after(SPIN_SECONDS if self._activity and not self.question else math.inf):
@@ -124,9 +119,9 @@ class Desk:
             choices = (
                 part
                 for word, rest in self.question.choices.items()
-                for part in ("   ", bold(word[0], "yellow"), word[1:] + rest)
+                for part in ("  ", bold(f"[{word[0]}]", "yellow"), word[1:] + rest)
             )
-            lines.append(line_of(bold(self.question.prompt, "yellow"), *choices, dim("   then Enter")))
+            lines.append(line_of(bold(self.question.prompt, "yellow"), *choices, dim("  then Enter")))
         elif self._activity:
             activity, began = self._activity
             seconds = trio.current_time() - began

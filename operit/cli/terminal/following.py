@@ -11,7 +11,8 @@ from operit.api.tasks import FollowTask
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import bad, dim
-from operit.cli.terminal.desk import Desk, Question
+from operit.cli.terminal.desk import Desk
+from operit.cli.terminal.screen import Question
 from operit.link.caller import Caller
 from operit.link.errors import OperitError
 
@@ -57,7 +58,7 @@ class Follower:
 
     def close(self) -> None:
         self._side_task.cancel()
-        self._desk.view.end_line()
+        self._desk.view.end_turn()
 
     def _beside(self, work: Callable[[TurnEvent], Awaitable[None]], event: TurnEvent) -> None:
         async def run(scope: trio.CancelScope) -> None:
@@ -71,7 +72,7 @@ class Follower:
     async def _ask(self, request: TurnEvent) -> None:
         approval_id = request.approval_id or ""
         while True:
-            answer = await self._desk.ask(Question(approval_id, "Allow it?", _CHOICES))
+            answer = await self._desk.ask(Question("Allow it?", _CHOICES))
             try:
                 await self._node.call(AnswerApproval(approval_id, answer != "no", answer == "always"))
                 return

@@ -7,7 +7,7 @@ thread of its own; frames go to it, and what the user does comes back over a cha
 import asyncio
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -56,15 +56,22 @@ _STYLE = Style.from_dict(
 )
 
 
+class Question(msgspec.Struct):
+    prompt: str
+    choices: Mapping[str, str]  # a word, of which the first letter will do, and the rest of its label
+    answered: trio.Event = msgspec.field(default_factory=trio.Event)
+    answer: str = ""
+
+
 class Frame(msgspec.Struct, frozen=True):
     live: list[Line] = []
     status: Line = []
-    question: str | None = None  # the id of the one being asked
+    question: Question | None = None
 
 
 class Entered(msgspec.Struct, frozen=True):
     text: str
-    question: str | None  # the one on the screen when typing began: nothing typed earlier answers it
+    question: Question | None  # the one on the screen when typing began: nothing typed earlier answers it
 
 
 class Interrupted(msgspec.Struct, frozen=True):
@@ -83,7 +90,7 @@ class Screen:
         self._token = trio.lowlevel.current_trio_token()
         self._frame = Frame()
         self._unprinted: list[Fragment] = []
-        self._begun_under: str | None = None
+        self._begun_under: Question | None = None
         self._was_empty = True
         self._buffer = Buffer(
             completer=ThreadedCompleter(completer),

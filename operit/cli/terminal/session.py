@@ -64,22 +64,23 @@ class Session:
         with trio.move_on_after(HAND_OVER_SECONDS):
             unsent = await conversation.unsent()
         running = conversation.is_busy
-        self._scope.cancel()
-        self.conversation = None
-        self.desk.view.end_line()
+        self.drop()
         with self.desk.between_steps() as page:
             for text in unsent:
                 page.labelled(bold("not sent:", "yellow"), typed_part(text))
             if running:
-                page.hint("The turn goes on. Watch it", f"chat attach {short(conversation.chat_id)}")
+                page.say(f"The turn goes on, in chat {short(conversation.chat_id)}.")
+
+    def drop(self) -> None:
+        self._scope.cancel()
+        self.conversation = None
         self.desk.clear()
 
     def _follow(self, chat_id: str) -> Conversation:
         async def run(conversation: Conversation, scope: trio.CancelScope) -> None:
             with scope:
                 await conversation.run()
-                self.conversation = None
-                self.desk.clear()
+                self.drop()
                 self.desk.note("That chat has been deleted. Your next message starts a new one.")
 
         self.conversation, self._scope = Conversation(self.node, self.desk, chat_id), trio.CancelScope()

@@ -113,7 +113,7 @@ async def _delete(session: Session, confirmation: str) -> None:
     if confirmation.lower() != "yes":
         return session.desk.note(f"To delete {title!r} from every device, for good, type: /delete yes")
     await session.node.call(DeleteChat(chat.chat_id))
-    await session.close()
+    session.drop()
     await session.load_history()
     session.desk.note(f"Deleted {title!r}. Your next message starts a new chat.")
 

@@ -1,14 +1,12 @@
 """A chat on the screen. It differs from a command's transcript in its Markdown, spacing and live lines."""
 
-import textwrap
-
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import bold, dim
 from operit.cli.terminal.markdown import INDENT, MarkdownStream
 from operit.cli.terminal.mentions import attached_names, typed_part
 from operit.cli.terminal.page import Line, Page, line_of
-from operit.cli.text import fit, harmless, plain
+from operit.cli.text import fit, harmless, plain, rows
 from operit.cli.transcript import Transcript
 
 LIVE_LINES = 8  # of a running command's output, or of reasoning
@@ -43,10 +41,8 @@ class ChatView(Transcript):
         self._set_apart()
         lines = plain(typed_part(text)).split("\n")
         columns = max(self._page.columns - len(INDENT) - 1, 10)
-        rows = (
-            row for line in lines[:ECHOED_LINES] for row in textwrap.wrap(line, columns, tabsize=4) or [""]
-        )
-        for index, line in enumerate(rows):
+        shown = (row for line in lines[:ECHOED_LINES] for row in rows(harmless(line.expandtabs(4)), columns))
+        for index, line in enumerate(shown):
             self._page.line(bold(INDENT if index else "› ", "blue"), bold(line))
         if len(lines) > ECHOED_LINES:
             self._page.line(dim(f"{INDENT}… of {len(lines):,} lines"))
@@ -62,6 +58,10 @@ class ChatView(Transcript):
             self._settle(ended=True)
             self._writer = None
             self._page.gap()
+
+    def end_turn(self) -> None:
+        self._passing = ""
+        self.end_line()
 
     def live(self) -> list[Line]:
         """What may still change. What no longer can goes to the page meanwhile."""
@@ -90,9 +90,9 @@ class ChatView(Transcript):
             self._page.add([[], *block] if self._blocks else block)
             self._blocks += 1
 
-    def _result(self, tool: str, ok: bool, output: str, *, handoff_follows: bool = True) -> None:
+    def _result(self, tool: str, ok: bool, output: str) -> None:
         self.last_result = output
-        super()._result(tool, ok, output, handoff_follows=handoff_follows)
+        super()._result(tool, ok, output)
 
     def _set_apart(self) -> None:
         self.end_line()
