@@ -35,7 +35,8 @@ class Conversation:
         self._desk = desk
         self._outbox = deque[Send | Resume]()  # each stays until the node has taken it
         self._outbox_changed = Signal()
-        self._shown: set[str] = set()  # the ids of messages, and of whole turns
+        self._shown_turns: set[str] = set()
+        self._last_replayed: str | None = None  # a message's id
         self._partly_shown: tuple[str, str] | None = None  # a turn, and the cursor in it
         # Its Binding, status and reach when all of it had been shown. Every turn changes the first.
         self._seen: tuple[BoundTo | None, str | None, bool] | None = None
@@ -114,8 +115,12 @@ class Conversation:
         messages = await gather(self._node, ReadChat(self.chat_id))
         latest = messages[-1].turn_id if messages else ""
         cursor = self._partly_shown[1] if self._partly_shown and self._partly_shown[0] == latest else None
-        watched = latest not in self._shown and bool(cursor or chat.status == "unfinished")
-        known = [index for index, it in enumerate(messages) if {it.id, it.turn_id} & self._shown]
+        watched = latest not in self._shown_turns and bool(cursor or chat.status == "unfinished")
+        known = [
+            index
+            for index, it in enumerate(messages)
+            if it.id == self._last_replayed or it.turn_id in self._shown_turns
+        ]
         new = messages[known[-1] + 1 if known else 0 :]
         if watched and can_watch:
             new = [it for it in new if it.turn_id != latest]
@@ -127,7 +132,7 @@ class Conversation:
                 page.hint(f"… {earlier}", f"chat show {short(self.chat_id)}")
         for stored in new[-REPLAYED_MESSAGES:]:
             self._desk.view.message(stored)
-            self._shown.add(stored.id)
+            self._last_replayed = stored.id
         if new and chat.status in ("interrupted", "failed"):
             self._desk.note("Its last turn stopped early. /resume goes on from there.")
         if new and chat.branches:
@@ -164,7 +169,7 @@ class Conversation:
         turn = event.turn_id or (self._partly_shown[0] if self._partly_shown else "")
         self._partly_shown = None if event.event == "turn_finished" else (turn, event.cursor)
         if turn and not self._partly_shown:
-            self._shown.add(turn)
+            self._shown_turns.add(turn)
 
     async def _steer(self, watch: trio.CancelScope) -> None:
         """It is never cancelled in mid-send, when nobody would know whether the message had arrived."""
