@@ -19,8 +19,16 @@ from operit.store.operations import Count, Name
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
+# The id of the entry that crash recovery writes begins so, and thus loses every tie. A backup that was
+# taken in mid-turn looks like a crash when it is restored, though the turn really went on.
+RECOVERED = "00000000"
+
 _ROWS_PER_QUERY = 500
 _OF_TURN = "FROM entries INDEXED BY entries_by_turn WHERE turn = ? AND turn != '' AND chat = ?"
+_OUTDONE = """
+SELECT id FROM entries a WHERE chat = ?1 AND id >= ?2 AND id < ?2 || 'g' AND EXISTS (
+    SELECT 1 FROM entries WHERE chat = ?1 AND parent = a.parent AND operation_id = a.operation_id AND id != a.id
+)"""
 
 
 class Started(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -88,6 +96,7 @@ class Tree:
         rows = db.execute("SELECT id, parent, row, is_message, depth FROM entries WHERE chat = ?", (chat,))
         self.twigs = {row[0]: Twig(*row) for row in rows}
         self.main = self.line(_head_id(db, chat))
+        self._outdone = {key for (key,) in db.execute(_OUTDONE, (chat, RECOVERED))}
 
     def line(self, leaf: str | None) -> list[Twig]:
         """From the chat's start to `leaf`."""
@@ -98,7 +107,7 @@ class Tree:
         on_main = {twig.id for twig in self.main}
         parents = {twig.parent for twig in self.twigs.values()}
         found = {}
-        for leaf in sorted(self.twigs.keys() - parents - on_main):
+        for leaf in sorted(self.twigs.keys() - parents - on_main - self._outdone):
             if own := [twig for twig in self.line(leaf) if twig.is_message and twig.id not in on_main]:
                 found[own[-1].id] = own
         continued = {twig.id for own in found.values() for twig in own[:-1]}

@@ -5,11 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from operit.agent.line import result_of, unanswered
-from operit.agent.transcript import Transcript
-from operit.api.messages import Message
+from operit.agent.recovery import recover
 from operit.data.entries import Finished
-from operit.data.turns import Continuation, line_of, running_continuations
+from operit.data.turns import Continuation, running_continuations
 from operit.link.errors import OperitError
 from operit.link.messages import Binding
 from operit.link.signal import Latest, Signal
@@ -17,9 +15,6 @@ from operit.services.execution import Execution, Workshop
 from operit.space.policy import Policy
 
 MAX_EXECUTIONS = 128
-CRASHED = Finished(
-    "interrupted", "INTERRUPTED", "The node crashed in mid-turn. Go on with `operit chat resume`."
-)
 DISALLOWED = Finished(
     "interrupted", "FORBIDDEN", "This device may no longer run chats. Resume it on another."
 )
@@ -100,20 +95,9 @@ class Executors:
             await self._hand_over(continuation, execution.transcript.ending)
 
     async def _recover(self, continuation: Continuation) -> None:
-        """Keep what the journal has of the step that was under way. Nothing runs again until a resume."""
-        shop, store = self._workshop, self._workshop.equipment.store
-        line = await store.read(lambda db: line_of(db, continuation))
+        shop = self._workshop
         state = await shop.sessions.load(continuation.chat)
-        transcript = Transcript(
-            continuation, line, shop.node_id, store, shop.sessions, Signal(), shop.equipment.world
+        await shop.equipment.store.write(
+            lambda transaction: recover(transaction, continuation, state, shop.node_id, shop.equipment.world)
         )
-        step = (continuation.turn, continuation.generation, transcript.committed_depth + 1)
-        if (state.turn_id, state.generation, state.depth) == step:
-            waiting = {call.id: call for call in unanswered(reversed(line))[0]}
-            for finished in state.tool_finished:
-                if call := waiting.pop(finished.call_id, None):
-                    transcript.add(result_of(call, finished.ok, finished.output))
-            if state.text or state.reasoning:
-                transcript.add(Message("assistant", state.text, reasoning=state.reasoning))
-        await transcript.stop(CRASHED)
         log.info("A turn of chat %s was interrupted by a crash", continuation.chat[:8])

@@ -47,8 +47,13 @@ class ModelAccess:
         self.keys = LocalValue[dict[str, KeptKey]](control, "model keys", dict[str, KeptKey], {})
         self._members = members
         self._store = store
+        self._control = control
         self._provider = provider
         self._answered_at: dict[str, float] = {}  # by URL
+
+    async def forget_key(self, name: str) -> None:
+        await self.keys.update(lambda keys: {other: keys[other] for other in keys if other != name})
+        await self._control.scrub()
 
     def kept_key(self, profile: ModelProfile) -> KeptKey | None:
         kept = self.keys.value.get(profile.name)

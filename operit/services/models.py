@@ -86,9 +86,10 @@ class ModelService:
 
     @handler
     async def remove(self, request: RemoveModel, context: Context) -> None:
-        name = (await self._find(request.name)).name
-        await self._store.write(lambda transaction: _erase(transaction, name))
-        await self._access.keys.update(lambda keys: {other: keys[other] for other in keys if other != name})
+        if request.name not in self._access.keys.value:  # a key outlives a profile that was removed elsewhere
+            await self._find(request.name)
+        await self._store.write(lambda transaction: _erase(transaction, request.name))
+        await self._access.forget_key(request.name)
 
     @handler
     async def test(self, request: TryModel, context: Context) -> ModelTest:

@@ -34,6 +34,10 @@ class ControlStore:
         await self._database.write(lambda db: db.executemany("REPLACE INTO records VALUES (?, ?, ?)", rows))
         self._shelves.setdefault(shelf, {}).update(records)
 
+    async def scrub(self) -> None:
+        """After a secret has been removed: the write-ahead log still has it."""
+        await self._database.scrub()
+
 
 @asynccontextmanager
 async def open_control_store(path: Path, world: World) -> AsyncIterator[ControlStore]:

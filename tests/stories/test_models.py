@@ -1,0 +1,96 @@
+"""Whose key is used, and where it goes."""
+
+import trio
+
+from operit.api.chats import SetChatModel
+from operit.api.settings import AddModel, ListModels, RemoveModel, SetModelKey, ShareModel, TryModel, UseModel
+from operit.api.space import Leave
+from tests.sim.model import say, switch, work
+
+
+def callers(sim):
+    return [(request.machine, request.endpoint.key) for request in sim.model.requests]
+
+
+async def test_a_key_stays_home_and_the_model_is_reached_through_its_device(sim):
+    laptop, relay, server = await sim.line("laptop", "relay", "server", share=False)
+    turn = await laptop.turn(await laptop.new_chat(), switch("server"), work("a"), say("one two"))
+
+    assert "reaches the model through laptop" in turn.outputs("switch_core")[0] and turn.reply == "one two"
+    assert set(callers(sim)) == {("laptop", "secret-key")}
+    assert not server.holds("secret-key") and not relay.holds("secret-key")
+    assert (await server(TryModel())).through == "laptop"
+
+
+async def test_a_turn_waits_for_the_device_that_holds_the_key(sim):
+    laptop, server = await sim.line("laptop", "server", share=False)
+    turn = server.begin(await server.new_chat(), work("a", 5), say("at last"))
+    await turn.until("tool_call")
+    await laptop.stop()
+    await trio.sleep(600)
+    assert ["Waiting for laptop" in each.text for each in turn.of("notice")] == [True]
+
+    await laptop.start()
+    assert (await turn.rest()).reply == "at last"
+
+
+async def test_a_waiting_turn_goes_on_once_its_device_is_given_a_key(sim):
+    laptop, server = await sim.line("laptop", "server", share=False)
+    await laptop.stop()
+    turn = server.begin(await server.new_chat(), say("alone"))
+    await turn.until("notice")
+    await server(SetModelKey("scripted", "own-key\n"))
+    assert (await turn.rest()).reply == "alone" and callers(sim) == [("server", "own-key")]
+
+
+async def test_a_kept_key_goes_only_to_the_url_that_it_was_added_with(sim):
+    laptop, server = await sim.line("laptop", "server", share=False)
+    await server(AddModel("scripted", "openai", "http://elsewhere.test/v1", "m", "servers-key"))
+    await sim.settle(laptop, server)
+    await laptop.turn(await laptop.new_chat(), say("ok"))
+    assert callers(sim) == [("server", "servers-key")]
+
+
+async def test_a_shared_key_syncs_and_leaves_every_disk_when_it_is_removed(sim):
+    laptop, server = await sim.line("laptop", "server", share=False)
+    assert await server.refuses(ShareModel("scripted")) == "NO_KEY"
+    await laptop(ShareModel("scripted"))
+    await sim.settle(laptop, server)
+    await server.turn(await server.new_chat(), say("ok"))
+    assert callers(sim) == [("server", "secret-key")]
+
+    await laptop(RemoveModel("scripted"))
+    await sim.settle(laptop, server)
+    assert await server(ListModels()) == []
+    assert not server.holds("secret-key") and not laptop.holds("secret-key")
+
+
+async def test_a_device_that_has_left_is_told_that_it_needs_a_key(sim):
+    _, server = await sim.line("laptop", "server", share=False)
+    await server(Leave())
+    turn = await server.begin(await server.new_chat(), say("no")).rest()
+    assert turn.status == "failed" and "operit model key scripted" in turn.events[-1].text
+
+
+async def test_a_chat_changes_model_midway_and_the_default_stays(sim):
+    (laptop,) = await sim.line("laptop")
+    await laptop(AddModel("other", "anthropic", "https://other.test", "other"))
+    turn = laptop.begin(chat := await laptop.new_chat(), work("a", 5), say("ok"))
+    await turn.until("tool_call")
+    await laptop(SetChatModel(chat, "other"))
+    await turn.rest()
+    assert [request.endpoint.api for request in sim.model.requests] == ["openai", "anthropic"]
+    assert [model.name for model in await laptop(ListModels()) if model.default] == ["scripted"]
+    assert await laptop.refuses(UseModel("none")) == "UNKNOWN_MODEL"
+
+
+async def test_a_bad_profile_is_refused_with_its_cause(sim):
+    laptop = await sim.device("laptop")
+    for code, fields in {
+        "BAD_NAME": ("two words", "openai", "http://a.test", "m"),
+        "BAD_REQUEST": ("a", "gemini", "http://a.test", "m"),
+        "BAD_URL": ("a", "openai", "a.test:8080", "m"),
+        "BAD_KEY": ("a", "openai", "http://a.test", "m", "one\r\nX-Evil: two"),
+    }.items():
+        assert await laptop.refuses(AddModel(*fields)) == code
+    assert await laptop(ListModels()) == []
