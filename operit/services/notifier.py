@@ -71,9 +71,7 @@ class Notifier:
                         turns = {turn.chat_id: turn for turn in activity.running if self._is_ours(turn)}
                         asked = [approval for approval in activity.approvals if approval.chat_id in turns]
                         for approval in (each for each in asked if each.approval_id not in told):
-                            message = (
-                                f"Approval needed on {self._name_of(approval.node_id)}: {approval.summary}"
-                            )
+                            message = f"Approval needed. {approval.summary}"
                             await self._try(
                                 Notice("approval", message, approval.chat_id, approval.approval_id)
                             )

@@ -21,7 +21,7 @@ from operit.link.methods import Call, Method, Watch
 
 MAX_OPEN_REQUESTS = 64
 
-# Only what the page uses. A token can't loosen permissions, add an MCP command or redirect a model's key.
+# Only what the page uses.
 _OFFERED: tuple[type[Method], ...] = (
     *(node.GetStatus, activity.WatchActivity, host.AnswerApproval),
     *(

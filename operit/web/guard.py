@@ -56,7 +56,7 @@ class Guard:
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
-        instead = None if scope["type"] == "lifespan" else self._instead(HTTPConnection(scope))
+        instead = self._instead(HTTPConnection(scope))
         if instead and scope["type"] == "websocket":
             await send({"type": "websocket.close"})  # before the handshake, this is a 403
         else:

@@ -53,7 +53,7 @@ async def web(
     link = await node.call(OpenPage(exposure if given else None, rotate))
     out.data(link)
     if out.is_terminal and not out.json:
-        _draw_code(link.url)
+        draw_code(link.url)
     out.line(Styled(link.url, "cyan"))
     for other in link.other_urls:
         out.line(dim(f"or {other}"))
@@ -68,7 +68,7 @@ async def web(
         out.aside.say("It works on this machine only. For a phone: `operit web --listen '*' --self-signed`.")
 
 
-def _draw_code(url: str) -> None:
+def draw_code(url: str) -> None:
     import segno
 
     rows = [list(row) for row in segno.make_qr(url, error="L").matrix_iter(border=2)]

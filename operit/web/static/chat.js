@@ -22,7 +22,7 @@ export function chatView(signal, chat, branch) {
   const input = composer(chat, send, stop);
   foot.setAttribute("role", "status");
 
-  let details = null;
+  let details, loadedHead;
   let history = []; // {key, messages}, one for each turn
   let drawn = new Map();
   let shown = TURNS_AT_ONCE;
@@ -33,31 +33,36 @@ export function chatView(signal, chat, branch) {
   let justSent = false;
 
   const refresh = keepFresh(async () => {
-    const before = details;
     try {
       details = await call("chat.describe", { chat });
-      if (!following && (justSent || !before || before.head !== details.head)) await load();
-      else if (!following && details.status === "unfinished" && ending?.lost) follow();
+      if (!following && (justSent || loadedHead !== details.head)) await load();
+      else if (!following && ending?.lost) follow();
     } catch (error) {
-      details = null;
       if (!error.code || error.code === "OFFLINE") throw error;
+      details = loadedHead = undefined;
+      for (const part of [tools, branches, foot, questions]) fill(part);
       return fill(turns, empty("This chat can't be shown", error.message));
     }
     drawFrame();
   }, signal);
 
   async function load() {
-    history = [];
-    for (const stored of await gather("chat.read", { chat, branch })) {
-      if (!history.length || history.at(-1).turn !== stored.turn_id) history.push({ turn: stored.turn_id, key: stored.turn_id ?? stored.id, messages: [] });
+    const wasSent = justSent;
+    justSent = false;
+    const messages = await gather("chat.read", { chat, branch });
+    [history, loadedHead] = [[], details.head];
+    for (const stored of messages) {
+      const turn = stored.turn_id; // imported messages have none, and are split at each of the user's
+      const opens = !history.length || history.at(-1).turn !== turn || (!turn && stored.message.role === "user");
+      if (opens) history.push({ turn, key: turn ?? stored.id, messages: [] });
       history.at(-1).messages.push(stored);
     }
+    if (details.status === "completed") queued = [];
     if (latest?.turn.key !== history.at(-1)?.key || ending?.lost) latest = ending = null;
     drawTurns();
     // Only its events say why a turn stopped early.
     const unexplained = details.status in ENDINGS && !ending;
-    if (!branch && (justSent || details.status === "unfinished" || unexplained)) follow();
-    justSent = false;
+    if (!branch && (wasSent || details.status === "unfinished" || unexplained)) follow();
   }
 
   /** Always from the turn's start, so that a reload, a wake and a first look are all the same. */
@@ -80,11 +85,16 @@ export function chatView(signal, chat, branch) {
       [latest, ending] = [{ turn: new Turn(event.turn_id) }, null];
       setTimeout(drawTurns); // by then, most of what it replaces has been replayed
     }
-    if (event.event === "user_message") queued = queued.filter((_, at) => at !== queued.indexOf(event.text));
-    if (event.event === "turn_finished") [ending, queued] = [event, []];
+    if (event.event === "user_message") delivered(event.text);
+    if (event.event === "turn_finished") ending = event;
     latest?.turn.event(event);
     if (latest) latest.device = event.to ?? event.node_id;
     if (event.event !== "text" && event.event !== "reasoning") drawFrame();
+  }
+
+  function delivered(text) {
+    const first = queued.indexOf(text);
+    queued = queued.filter((_, at) => at !== first);
   }
 
   function drawTurns() {
@@ -111,19 +121,19 @@ export function chatView(signal, chat, branch) {
 
   function drawFrame() {
     if (!details) return;
-    const running = !branch && (following && latest ? !ending : details.status === "unfinished");
+    const running = !branch && !ending?.status && (details.status === "unfinished" || Boolean(following && latest));
     const device = (following && latest?.device) || details.binding?.node_id;
     const asked = state.approvals.filter((approval) => approval.chat_id === details.chat_id);
     update(title, titleOf(details));
     update(
       tools,
       details.project && h("span.pill.wide-only", details.project),
-      h("button.plain", { title: "Move to another device", onclick: () => moveChat(details) }, device ? deviceTag(device) : "Move"),
+      h("button.plain", { title: "Move to another device", onclick: () => moveChat(details) }, device ? deviceTag(device) : "Move", icon("down")),
       iconButton("more", "Chat options", () => chatMenu(details)),
     );
     update(branches, details.branches.length > 0 && lines());
     update(questions, asked.map((approval) => approvalCard(approval)));
-    update(foot, queued.map((text) => h("div.user.queued", text, h("small", "Queued"))), !branch && standing(running, device, asked));
+    update(foot, queued.map((text) => h("div.user.queued", text, h("small", "Waiting to be read"))), !branch && standing(running, device, asked));
     input.setRunning(running);
   }
 
@@ -133,7 +143,7 @@ export function chatView(signal, chat, branch) {
       return h("div.ending", h("p", `${nameOf(device)} can't be reached, and may still be running this turn.`), resume);
     }
     if (ending?.lost && ending.text) return h("div.ending", h("p", prose(ending.text)));
-    if (running) return h("p.working", h("span.pulse"), `${asked.length ? "Waiting for you" : "Working"} on ${nameOf(device)}`);
+    if (running) return !asked.length && h("p.working", h("span.pulse"), `Working on ${nameOf(device)}`);
     if (!(ending?.status in ENDINGS)) return null;
     return h(`div.ending.${ending.status}`, h("p", prose(ending.text ?? ENDINGS[ending.status])), resume);
   }
@@ -148,15 +158,22 @@ export function chatView(signal, chat, branch) {
 
   async function send(text) {
     if (!(await mayTakeOver(details))) return false;
-    if ((await begin("turn.send", { chat, text, queue: true })) === "queued") queued.push(text);
-    return began();
+    // Before it is sent, since the turn may deliver it sooner than the node says that it is queued.
+    queued.push(text);
+    try {
+      return began(await begin("turn.send", { chat, text, queue: true }));
+    } catch (error) {
+      delivered(text);
+      throw error;
+    }
   }
 
   async function goOn() {
     if (await mayTakeOver(details)) began(await begin("turn.resume", { chat }));
   }
 
-  function began() {
+  function began(outcome) {
+    if (outcome === "turn_started") queued = []; // what a stopped turn left goes before this one
     justSent = true;
     refresh();
     toEnd();

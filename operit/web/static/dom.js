@@ -11,6 +11,7 @@ const ICONS = {
   more: "M5 11.5v1M12 11.5v1M19 11.5v1",
   arrow: "M5 12h14M13 6l6 6-6 6",
   chevron: "M9 6l6 6-6 6",
+  down: "M8 10l4 4 4-4",
   check: "M5 12.5l4.5 4.5L19 7.5",
   cross: "M6 6l12 12M18 6L6 18",
   shield: "M12 3l7 3v6c0 4-3 7.5-7 9-4-1.5-7-5-7-9V6zM9 12l2 2 4-4",

@@ -21,7 +21,7 @@ export function homeView(signal) {
   }
 
   async function choices() {
-    const [projects, agents, models] = await Promise.all(["project", "agent", "model"].map((it) => call(`${it}.list`)));
+    const [projects, agents, models] = await Promise.all(["project.list", "agent.list", "model.list"].map((method) => call(method)));
     if (!models.length) return h("p.notice", prose("There is no model yet. Add one with `operit model add NAME`."));
     const choice = (label, none, items) => select(label, [["", none], ...items.map(({ name }) => [name, name])]);
     return [

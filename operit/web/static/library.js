@@ -36,7 +36,7 @@ function model({ name, model: id, url, default: isDefault, shared, direct, node_
 
 export function memoryView(signal) {
   const list = h("div");
-  const text = h("input.grow", { "aria-label": "New memory", placeholder: "Something for the agent to remember", required: true });
+  const text = h("input.grow", { "aria-label": "New memory", placeholder: "Something to remember", required: true });
   const search = h("input", { type: "search", "aria-label": "Search memory", placeholder: "Search", oninput: () => refresh() });
   async function add(event) {
     event.preventDefault();

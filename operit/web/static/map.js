@@ -14,7 +14,7 @@ export function drawMap(upright) {
   for (const device of state.devices) ranks[device.hops ?? farthest + 1].push(device);
   if (!ranks.at(-1).length) ranks.pop();
 
-  const [along, across] = upright ? [130, 120] : [210, 116];
+  const [along, across] = upright ? [140, 120] : [210, 116];
   const breadth = Math.max(...ranks.map((rank) => rank.length));
   const places = new Map();
   ranks.forEach((rank, distance) =>
@@ -35,7 +35,8 @@ export function drawMap(upright) {
 }
 
 function line({ a, b, state: kind }, places, upright) {
-  const [[x1, y1], [x2, y2]] = [places.get(a), places.get(b)];
+  const [[x1, top], [x2, y2]] = [places.get(a), places.get(b)].sort((one, other) => one[1] - other[1]);
+  const y1 = upright && top < y2 ? top + RADIUS + 50 : top; // from below the label, not through it
   // A link within a rank bows out, or it would run through the devices between its ends.
   const bow = upright ? [0, y1 === y2 ? -Math.abs(x2 - x1) / 3 : 0] : [x1 === x2 ? 60 + Math.abs(y2 - y1) / 3 : 0, 0];
   return svg(`path.link.${kind === "connected" ? "direct" : "announced"}`, {

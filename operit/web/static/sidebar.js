@@ -4,7 +4,7 @@ import { displayControls } from "./display.js";
 import { fill, h, icon } from "./dom.js";
 import { live, showSidebar } from "./frame.js";
 import { gather } from "./link.js";
-import { deviceTag, nameOf, state } from "./state.js";
+import { deviceOf, deviceTag, nameOf, state } from "./state.js";
 import { titleOf, when } from "./text.js";
 
 const CHATS_AT_ONCE = 100;
@@ -48,7 +48,7 @@ function chatRow(chat) {
   const isOurs = (it) => it.chat_id === chat.chat_id;
   const mark = state.approvals.some(isOurs)
     ? h("span.pill.warm", "needs you")
-    : state.running.some(isOurs)
+    : state.running.some(isOurs) && deviceOf(chat.node_id)?.reachable
       ? h("span.pulse", { role: "img", "aria-label": "Running" })
       : when(chat.updated_at);
   return link(

@@ -13,6 +13,7 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 export const titleOf = (chat) => chat.title || "New chat";
 
 export function when(moment) {
+  if (!moment) return ""; // imported
   const date = new Date(typeof moment === "number" ? moment * 1000 : moment);
   return date.toDateString() === new Date().toDateString()
     ? date.toLocaleTimeString([], { hour: "numeric", minute: "2-digit" })

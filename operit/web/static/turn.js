@@ -14,6 +14,7 @@ const unfolded = new Map(); // what the user opened or closed, which outlasts a 
 export class Turn {
   element = h("section.turn");
   #steps = new Map();
+  #calls = 0;
   #stretch = null; // what one device has done in a row
   #flow = null; // the text being written
 
@@ -63,7 +64,7 @@ export class Turn {
   #on(device) {
     this.#endFlow();
     const before = this.#stretch;
-    if (before?.device === device && before.element === this.element.lastChild) return before.element;
+    if (before && before.device === device && before.element === this.element.lastChild) return before.element;
     const moved = before && before.device !== device;
     const head = moved
       ? h("header.handoff", deviceTag(before.device), icon("arrow"), h("span.unseen", " hands over to "), deviceTag(device))
@@ -110,7 +111,7 @@ export class Turn {
     if (whole && name !== "edit_file" && (Object.keys(fields).length !== 1 || /\n|.{50}/.test(subject) || !subject)) {
       step.body.append(h("pre.arguments", { tabindex: 0 }, spelled(whole)));
     }
-    step.key = `${this.key} ${this.element.querySelectorAll(".step").length}`;
+    step.key = `${this.key} ${this.#calls++}`;
     step.element.open = unfolded.get(step.key) ?? false;
     step.element.firstChild.addEventListener("click", () => unfolded.set(step.key, !step.element.open));
     this.#on(device).append(step.element);
@@ -128,8 +129,10 @@ export class Turn {
     const size = isDiff ? `+${marked("+")} −${marked("-")}` : lines.length > 1 && count(lines.length, "line");
     step.outcome.className = `outcome ${ok ? "ok" : "failed"}`;
     fill(step.outcome, ok ? size : "failed", icon(ok ? "check" : "cross"));
-    step.body.append(isDiff ? diff(text) : h("pre", { tabindex: 0 }, text || "No output."), ...pictures(images));
+    step.body.append(isDiff ? diff(text.replace(/^--- .*\n\+\+\+ .*\n/, "")) : h("pre", { tabindex: 0 }, text || "No output."), ...pictures(images));
     step.element.open = unfolded.get(step.key) ?? (isDiff || !ok);
+    // The handoff that follows says the same. Any further line is a warning.
+    step.element.classList.toggle("moved", ok && name === "switch_core" && lines.length === 1);
   }
 
   #linkTask(device, task) {

@@ -1,0 +1,100 @@
+import os
+import plistlib
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from operit.host.service import LaunchAgent, LogonTask, SystemdUnit
+
+AWKWARD = '/home/a b/100%h/$HOME/"q" \\n <&>;切'
+
+# Stands in for the user's systemd, which a test must not touch.
+SYSTEMCTL = """#!{python}
+import os, pathlib, shlex, subprocess, sys
+home = pathlib.Path.home()
+verb, unit = sys.argv[2], home / ".config/systemd/user" / sys.argv[-1]
+if (home / "no-bus").exists():
+    sys.exit("Failed to connect to bus")
+if verb == "is-active":
+    print("active")
+else:
+    with (home / "asked").open("a") as file:
+        print(verb, file=file)
+if verb == "start":
+    line = unit.read_text().split("ExecStart=")[1].splitlines()[0].replace('":', '"', 1)
+    subprocess.Popen(shlex.split(line), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=home)
+"""
+
+
+@pytest.fixture
+def managed(spare, tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("The stand-in is for systemd.")
+    for name, text in (
+        ("systemctl", SYSTEMCTL.format(python=sys.executable)),
+        ("loginctl", "#!/bin/sh\necho Linger=no"),
+    ):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o700)
+    spare.env |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "XDG_CONFIG_HOME": ""}
+    yield spare
+    spare("stop")
+
+
+def test_the_service_replaces_a_running_node_and_is_what_later_starts_it(managed):
+    home = managed.home.parent
+    (home / "trio.py").write_text("raise SystemExit('imported from the home folder')")
+    managed.launch().ready()
+    assert not managed("service", "status")["installed"]
+
+    assert "loginctl enable-linger" in managed.says("service", "install")
+    assert managed.node.wait() == 0
+    assert managed("status")["name"] == "spare"
+    assert managed("service", "status")["running"]
+    managed("stop")
+    assert managed("status", OPERIT_NO_AUTOSTART="")["node_id"] == managed.id
+
+    assert managed("service", "uninstall") == {"removed": True}
+    assert managed.refuses("status") == "NODE_NOT_RUNNING"
+    assert managed("service", "uninstall") == {"removed": False}
+    assert (home / "asked").read_text().split() == ["daemon-reload", "enable", "start", "start", "disable"]
+
+
+def test_without_a_manager_nothing_is_left(managed):
+    (managed.home.parent / "no-bus").touch()
+    assert "Failed to connect to bus" in managed.run("service", "install").err
+    assert not list(managed.home.parent.rglob("*.service"))
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="There is no systemd-analyze on PATH.")
+def test_systemd_accepts_the_unit_and_reads_the_same_words(tmp_path):
+    (program := tmp_path / "a b%h$X").symlink_to(sys.executable)
+    (path := tmp_path / "operit.service").write_bytes(
+        SystemdUnit("operit").definition([str(program), AWKWARD])
+    )
+
+    def verify(level):
+        env = {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path), "SYSTEMD_LOG_LEVEL": level}
+        command = [shutil.which("systemd-analyze"), "--user", "verify", path]
+        return subprocess.run(command, env=env, capture_output=True, encoding="utf-8", check=True)
+
+    assert "operit.service" not in verify("warning").stderr
+    words = verify("debug").stdout.split("Command Line: ")[1].splitlines()[0]
+    echoed = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {words}"], encoding="utf-8")
+    assert echoed.splitlines() == [str(program), AWKWARD]
+
+
+def test_the_launchd_agent():
+    agent = plistlib.loads(LaunchAgent("operit-work", 501).definition(["python", AWKWARD]))
+    assert (agent["Label"], agent["ProgramArguments"]) == ("operit-work", ["python", AWKWARD])
+    assert agent["RunAtLoad"] and agent["KeepAlive"] == {"SuccessfulExit": False}
+
+
+def test_the_logon_task():
+    task = ElementTree.fromstring(LogonTask("operit-work").definition([r"C:\A & B\python.exe", "run"]))
+    assert task.findtext(".//{*}Arguments") == r'--headless "C:\A & B\python.exe" run'
+    assert task.findtext(".//{*}LogonTrigger/{*}UserId")
+    assert task.findtext(".//{*}ExecutionTimeLimit") == "PT0S"

@@ -1,0 +1,235 @@
+"""Chats in a real browser, against real nodes."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.cli.harness import Device, eventually, script, shell, switch, wait_for_file
+from tests.web.browsing import both_screens, fits_the_screen, go_to, press, send
+
+
+def import_chat(device, folder, line):
+    (folder / "chat.jsonl").write_text(json.dumps(line))
+    return device("chat", "import", folder / "chat.jsonl")[0]["chat_id"]
+
+
+@both_screens
+def test_a_turn_moves_asks_and_is_the_same_after_a_reload(page, link, server, screen):
+    (server.workspace / f"{screen}.txt").write_text("one\ntwo\n")
+    edit = ["edit_file", {"path": f"{screen}.txt", "old": "two", "new": "three " * 30}]
+    page.goto(link)
+    send(page, script(["Going there.", *switch("server")], edit, shell("cat device.txt"), "All **done**."))
+
+    expect(page.get_by_role("region", name="Approval")).to_contain_text("cat device.txt")
+    expect(page).to_have_title("(1) Operit")
+    assert fits_the_screen(page)
+    press(page, "Allow once")
+    for _ in ("live", "stored"):
+        here, there = page.locator(".stretch").first, page.locator(".stretch").nth(1)
+        expect(there.locator("strong")).to_have_text("done")
+        expect(here.locator("header")).to_have_text("laptop")
+        expect(there.locator("header")).to_have_text("laptop hands over to server")
+        expect(there.locator(".removed")).to_have_text("-two")
+        expect(page.get_by_label("Stop")).to_be_hidden()
+        expect(there.get_by_text("on-server")).to_be_hidden()
+        there.locator("summary", has_text="cat device.txt").click()
+        expect(there.get_by_text("on-server")).to_be_visible()
+        expect(page.locator(".user")).to_have_count(1)
+        page.reload()
+
+
+def test_a_turn_from_elsewhere_appears_and_is_denied_from_the_inbox(page, link, server):
+    chat = server.new_chat("Sent from the server")
+    page.goto(f"{link}#/chat/{chat}")
+    server("chat", "send", chat, script(shell("touch denied # \u202e"), "Very well."), "--detach")
+    expect(page.get_by_role("link", name="Sent from the server")).to_contain_text("needs you")
+    go_to(page, "Space")
+    expect(page.locator(".map .node", has_text="server")).to_contain_text("running 1 turn")
+    go_to(page, "Approvals")
+    expect(page.locator(".approval pre")).to_contain_text("touch denied # \\u202e")
+    press(page, "Deny")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    page.get_by_role("link", name="Sent from the server").click()
+    expect(page.locator(".markdown")).to_have_text("Very well.")
+    expect(page.locator(".outcome")).to_have_text("failed")
+    assert not (server.workspace / "denied").exists()
+
+
+@both_screens
+def test_a_reload_in_mid_turn_loses_and_repeats_nothing(page, link, laptop, screen):
+    words = " ".join(f"w{number}" for number in range(40))
+    page.goto(link)
+    send(page, script([words, *shell(wait_for_file(f"go-{screen}"))], "After."))
+    expect(page.locator(".markdown")).to_contain_text("w3")
+    page.reload()
+    expect(page.locator(".markdown")).to_have_text(words)
+    expect(page.get_by_text("Working on laptop")).to_be_visible()
+
+    send(page, "And one more thing")
+    expect(page.locator(".queued")).to_contain_text("And one more thing")
+    (laptop.workspace / f"go-{screen}").touch()
+    expect(page.locator(".markdown")).to_have_text([words, "You said: And one more thing"])
+    expect(page.locator(".queued")).to_have_count(0)
+    expect(page.locator(".user")).to_have_count(2)
+    assert page.evaluate("localStorage.length + sessionStorage.length") == 0
+
+
+def test_a_phone_that_wakes_with_a_dead_socket_catches_up(page, link, laptop):
+    sockets, dead = [], []
+
+    def carry(near):
+        sockets.append(near)
+        far = near.connect_to_server()
+        far.on_message(lambda message: near in dead or near.send(message))
+
+    page.route_web_socket("**/link", carry)
+    page.clock.install()
+    page.goto(link)
+    send(page, script(["Before.", *shell(wait_for_file("woken"))], "After."))
+    expect(page.get_by_role("link", name="Live log")).to_be_visible()
+
+    dead += sockets
+    (laptop.workspace / "woken").touch()
+    laptop("chat", "attach", page.url.rpartition("/")[2])
+    expect(page.locator(".markdown")).to_have_text(["Before."])
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    page.clock.fast_forward(5000)
+    expect(page.locator(".markdown")).to_have_text(["Before.", "After."])
+    expect(page.get_by_label("Stop")).to_be_hidden()
+
+
+def test_stop_resume_move_rename_and_delete(page, link, laptop, server):
+    page.goto(link)
+    send(page, script(shell(wait_for_file("never")), "Resumed."))
+    page.get_by_role("link", name="Live log").wait_for()
+    chat = page.url.rpartition("/")[2]
+    press(page, "Stop")
+    expect(page.locator(".ending")).to_contain_text("cancelled")
+    page.reload()
+    press(page, "Resume")
+    expect(page.locator(".markdown")).to_have_text("Resumed.")
+    expect(page.get_by_label("Stop")).to_be_hidden()
+
+    page.get_by_title("Move to another device").click()
+    page.get_by_role("dialog").get_by_role("button", name="server").click()
+    expect(page.get_by_title("Move to another device")).to_have_text("server")
+    send(page, "Where now?")
+    expect(page.locator(".stretch").last).to_have_text("serverYou said: Where now?")
+
+    press(page, "Chat options")
+    page.get_by_label("Title").fill("Renamed")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Renamed")
+    press(page, "Chat options")
+    press(page, "Delete")
+    page.get_by_role("dialog", name="Delete this chat?").get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("link", name="Renamed")).to_have_count(0)
+    assert laptop.refuses("chat", "show", chat) == "UNKNOWN_CHAT"
+
+
+HOSTILE = """<script>window.owned = 1</script><img src=x onerror="window.owned = 1"><iframe src="/frame"></iframe>
+
+[click](javascript:window.owned=1) [data](data:text/html,x) [cased](JaVaScRiPt:1) [local](/link)
+![pixel](http://127.0.0.1:9/pixel.png) [quote](https://example.net/"onmouseover="window.owned=1)
+
+```"><script>window.owned = 1</script>
+</pre><svg onload="window.owned = 1">
+```
+
+"""
+
+
+@both_screens
+def test_a_hostile_message_stays_text(page, link, laptop, tmp_path):
+    call = {"id": "1", "type": "function", "function": {"name": "<b>" * 99, "arguments": HOSTILE}}
+    knots = [
+        "W" * 500,
+        ">" * 5000,
+        "- " * 5000,
+        "[" * 19000,
+        "*a " * 6000,
+        "`" * 19000,
+        "|a" * 900 + "\n|-|-",
+    ]
+    messages = [
+        {"role": "user", "content": HOSTILE},
+        {"role": "assistant", "content": HOSTILE + "\n\n".join(knots), "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": HOSTILE},
+    ]
+    chat = import_chat(laptop, tmp_path, {"title": HOSTILE[:90], "messages": messages})
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{link}#/chat/{chat}")
+    page.locator("summary").click()
+
+    expect(page.locator(".markdown p").first).to_have_text(HOSTILE.partition("\n")[0])
+    expect(page.locator("#view :is(script, img, iframe, b, [onload], [onmouseover])")).to_have_count(0)
+    targets = page.locator(".markdown a").evaluate_all("(links) => links.map((it) => it.protocol + it.rel)")
+    assert targets == ["http:noopener noreferrer", "https:noopener noreferrer"]
+    assert page.evaluate("window.owned") is None
+    assert all(url.startswith(link.partition("?")[0]) for url in asked)
+    assert fits_the_screen(page)
+
+
+def test_markdown(page, link):
+    cases = {
+        "a *b* **c** ~~d~~ `*e*`": "<p>a <em>b</em> <strong>c</strong> <del>d</del> <code>*e*</code></p>",
+        "snake_case_name, 2 * 3 * 4, \\*x\\*": "<p>snake_case_name, 2 * 3 * 4, *x*</p>",
+        "# T\r\n\r\n> q\r\n\r\n---": "<h2>T</h2><blockquote><p>q</p></blockquote><hr>",
+        "3. a\n   - b\n\n4. c": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>',
+        "a|b\n-|-\n1|x\\|y": "<thead><tr><th>a</th><th>b</th></tr></thead><tbody><tr><td>1</td><td>x|y</td></tr>",
+        "````\n```\n**x**": '<pre tabindex="0">```\n**x**</pre>',
+        "(see https://example.net/a).": ">https://example.net/a</a>).",
+        "https://example.net/a_(b).": ">https://example.net/a_(b)</a>.",
+    }
+    page.goto(link)
+    render = (
+        "async (text) => (await import('./markdown.js')).markdown(text).map((it) => it.outerHTML).join('')"
+    )
+    for text, html in cases.items():
+        assert html in page.evaluate(render, text)
+
+
+def test_a_long_chat_shows_its_end_first(page, link, laptop, tmp_path):
+    messages = [{"role": role, "content": f"{role} {n}"} for n in range(70) for role in ("user", "assistant")]
+    page.goto(f"{link}#/chat/{import_chat(laptop, tmp_path, {'title': 'Long', 'messages': messages})}")
+    expect(page.get_by_text("assistant 69")).to_be_in_viewport()
+    expect(page.locator(".user")).to_have_count(30)
+    press(page, "Show earlier messages")
+    expect(page.locator(".user")).to_have_count(60)
+    expect(page.get_by_text("user 40")).to_be_in_viewport()
+
+
+def test_taking_over_from_a_lost_device_leaves_a_branch_to_continue(page, tmp_path, model_url):
+    home, away = Device(tmp_path, "home").launch(), Device(tmp_path, "away").launch()
+    try:
+        home.ready()("model", "add", "m", "--api", "openai", "--url", model_url, "--model", "m", "--share")
+        away.ready()("permissions", "mode", "allow")
+        home("pair", "connect", away.address, away("pair", "invite", "--join")["code"], "--admit")
+        eventually(lambda: away("model", "list"))
+        page.goto(home("web", "--listen", "127.0.0.1:0")["url"])
+        send(page, script(switch("away"), shell(wait_for_file("go")), "Finished."))
+        page.get_by_role("link", name="Live log").wait_for()
+        chat = page.url.rpartition("/")[2]
+
+        home("pair", "address", "away", "127.0.0.1:9")
+        home("stop")
+        expect(page.locator("#connection")).to_contain_text("Reconnecting")
+        (away.workspace / "go").touch()
+        away("chat", "attach", chat)
+        home.launch().ready()
+        expect(page.get_by_text("away can't be reached, and may still be running this turn.")).to_be_visible()
+        send(page, "Go on here")
+        press(page, "Take over")
+        expect(page.locator(".markdown")).to_have_text("You said: Go on here")
+        expect(page.locator(".notice")).to_contain_text("The device changed")
+
+        home("pair", "address", "away", away.address)
+        page.get_by_role("link", name="Branch on away").click()
+        expect(page.locator(".markdown")).to_have_text("Finished.")
+        press(page, "Continue in a new chat")
+        send(page, "Forked")
+        expect(page.locator(".markdown")).to_have_text(["Finished.", "You said: Forked"])
+    finally:
+        home.close()
+        away.close()
