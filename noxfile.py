@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -34,3 +36,24 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite. Arguments after `--` go to pytest."""
     session.run("pytest", "-q", "-n", str(min(os.cpu_count() or 1, 8)), *session.posargs)
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install a wheel, and the last commit through git, outside the checkout, and use each.
+
+    A Python's path after `--` takes the place of this one.
+    """
+    root, (python,) = Path(__file__).resolve().parent, session.posargs or [sys.executable]
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        # From a copy: setuptools would leave build/ in the checkout, and ship its stale files next time.
+        shutil.copytree(root / "operit", "source/operit")
+        for name in ("pyproject.toml", "README.md"):
+            shutil.copy(root / name, "source")
+        session.run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "./source")
+        (wheel,) = Path(folder).glob("*.whl")
+        for name, requirement in (("from-wheel", str(wheel)), ("from-git", f"git+{root.as_uri()}")):
+            session.run(python, "-m", "venv", name)
+            own = str(Path(folder, name, "Scripts" if os.name == "nt" else "bin", "python"))
+            session.run(own, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", requirement)
+            session.run(own, "-I", str(root / "tools" / "try_installed.py"))

@@ -36,7 +36,7 @@ def test_over_tls_until_the_token_is_rotated(page, link, spare):
     expect(page.get_by_label("Message")).to_have_value("Hello")
 
     renewed = spare("web", "--rotate")["url"]
-    expect(page.locator("body")).to_have_text("This link no longer works. Run operit web for the new one.")
+    expect(page.locator("#stage")).to_have_text("This link no longer works. Run operit web for the new one.")
     page.goto(renewed)
     expect(page.get_by_text("Operit on spare")).to_be_visible()
     page.goto(link.partition("?")[0])  # the two identities' cookies don't displace each other

@@ -13,7 +13,14 @@ import { keepFresh } from "./state.js";
 import { tasksView } from "./tasks.js";
 
 const VIEWS = new Map(
-  Object.entries({ chat: chatView, approvals: approvalsView, space: spaceView, tasks: tasksView, models: modelsView, memory: memoryView }),
+  Object.entries({
+    chat: chatView,
+    approvals: approvalsView,
+    space: spaceView,
+    tasks: tasksView,
+    models: modelsView,
+    memory: memoryView,
+  }),
 );
 
 let view = null; // aborted when the view is left, which ends all that it watches

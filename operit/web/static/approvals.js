@@ -16,7 +16,13 @@ export function approvalCard({ approval_id, node_id, chat_id, summary }, withCha
   return h(
     "section.approval",
     { "aria-label": "Approval", "data-id": approval_id },
-    h("header", icon("shield"), deviceTag(node_id), "needs your approval", withChat && h("a", { href: `#/chat/${chat_id}` }, titleOf(chat))),
+    h(
+      "header",
+      icon("shield"),
+      deviceTag(node_id),
+      "needs your approval",
+      withChat && h("a", { href: `#/chat/${chat_id}` }, titleOf(chat)),
+    ),
     h("pre", spelled(summary)),
     h(
       "div.actions",
@@ -29,7 +35,15 @@ export function approvalCard({ approval_id, node_id, chat_id, summary }, withCha
 
 export function approvalsView(signal) {
   const list = h("div.stack");
-  const nothing = () => empty("Nothing is waiting", "When a device needs your approval for a step, it asks here and in the chat.");
-  live(list, () => (state.approvals.length ? state.approvals.map((it) => approvalCard(it, true)) : nothing()), signal);
+  const nothing = () =>
+    empty(
+      "Nothing is waiting",
+      "When a device needs your approval for a step, it asks here and in the chat.",
+    );
+  live(
+    list,
+    () => (state.approvals.length ? state.approvals.map((it) => approvalCard(it, true)) : nothing()),
+    signal,
+  );
   return sheet("Approvals", null, list);
 }

@@ -15,9 +15,20 @@ const RETRY_MS = 2000;
 const ENDINGS = { cancelled: "Stopped.", interrupted: "Interrupted.", failed: "Failed." };
 
 export function chatView(signal, chat, branch) {
-  const [title, tools, branches, turns, foot, questions] = ["h1", "div.tools", "nav.branches", "div.turns", "div.foot", "div.questions"].map((it) => h(it));
+  const [title, tools, branches, turns, foot, questions] = [
+    "h1",
+    "div.tools",
+    "nav.branches",
+    "div.turns",
+    "div.foot",
+    "div.questions",
+  ].map((it) => h(it));
   const column = h("div.column", branches, turns, foot);
-  const scroll = h("div.scroll", { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Conversation" }, column);
+  const scroll = h(
+    "div.scroll",
+    { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Conversation" },
+    column,
+  );
   const toEnd = stickToEnd(scroll, column);
   const input = composer(chat, send, stop);
   foot.setAttribute("role", "status");
@@ -53,7 +64,8 @@ export function chatView(signal, chat, branch) {
     [history, loadedHead] = [[], details.head];
     for (const stored of messages) {
       const turn = stored.turn_id; // imported messages have none, and are split at each of the user's
-      const opens = !history.length || history.at(-1).turn !== turn || (!turn && stored.message.role === "user");
+      const opens =
+        !history.length || history.at(-1).turn !== turn || (!turn && stored.message.role === "user");
       if (opens) history.push({ turn, key: turn ?? stored.id, messages: [] });
       history.at(-1).messages.push(stored);
     }
@@ -102,13 +114,15 @@ export function chatView(signal, chat, branch) {
     drawn = new Map();
     const elements = history.slice(-shown).map(({ key, messages }) => {
       // Events carry no images, so a finished turn that has some is drawn from the store.
-      if (key === latest?.turn.key && (following || !messages.some((it) => it.message.images))) return latest.turn.element;
+      if (key === latest?.turn.key && (following || !messages.some((it) => it.message.images)))
+        return latest.turn.element;
       const version = `${key} ${messages.at(-1).id}`;
       drawn.set(version, before.get(version) ?? storedTurn(key, messages));
       return drawn.get(version);
     });
     if (latest && !history.some(({ key }) => key === latest.turn.key)) elements.push(latest.turn.element);
-    if (history.length > shown) elements.unshift(h("button.earlier", { onclick: showEarlier }, "Show earlier messages"));
+    if (history.length > shown)
+      elements.unshift(h("button.earlier", { onclick: showEarlier }, "Show earlier messages"));
     arrange(turns, elements);
   }
 
@@ -121,26 +135,43 @@ export function chatView(signal, chat, branch) {
 
   function drawFrame() {
     if (!details) return;
-    const running = !branch && !ending?.status && (details.status === "unfinished" || Boolean(following && latest));
+    const running =
+      !branch && !ending?.status && (details.status === "unfinished" || Boolean(following && latest));
     const device = (following && latest?.device) || details.binding?.node_id;
     const asked = state.approvals.filter((approval) => approval.chat_id === details.chat_id);
     update(title, titleOf(details));
     update(
       tools,
       details.project && h("span.pill.wide-only", details.project),
-      h("button.plain", { title: "Move to another device", onclick: () => moveChat(details) }, device ? deviceTag(device) : "Move", icon("down")),
+      h(
+        "button.plain",
+        { title: "Move to another device", onclick: () => moveChat(details) },
+        device ? deviceTag(device) : "Move",
+        icon("down"),
+      ),
       iconButton("more", "Chat options", () => chatMenu(details)),
     );
     update(branches, details.branches.length > 0 && lines());
-    update(questions, asked.map((approval) => approvalCard(approval)));
-    update(foot, queued.map((text) => h("div.user.queued", text, h("small", "Waiting to be read"))), !branch && standing(running, device, asked));
+    update(
+      questions,
+      asked.map((approval) => approvalCard(approval)),
+    );
+    update(
+      foot,
+      queued.map((text) => h("div.user.queued", text, h("small", "Waiting to be read"))),
+      !branch && standing(running, device, asked),
+    );
     input.setRunning(running);
   }
 
   function standing(running, device, asked) {
     const resume = h("button", { onclick: goOn }, running ? "Take over here" : "Resume");
     if (running && !deviceOf(device)?.reachable) {
-      return h("div.ending", h("p", `${nameOf(device)} can't be reached, and may still be running this turn.`), resume);
+      return h(
+        "div.ending",
+        h("p", `${nameOf(device)} can't be reached, and may still be running this turn.`),
+        resume,
+      );
     }
     if (ending?.lost && ending.text) return h("div.ending", h("p", prose(ending.text)));
     if (running) return !asked.length && h("p.working", h("span.pulse"), `Working on ${nameOf(device)}`);
@@ -152,7 +183,11 @@ export function chatView(signal, chat, branch) {
     icon("branch"),
     h("a", { href: `#/chat/${chat}`, "aria-current": !branch && "page" }, "Main line"),
     details.branches.map(({ id, node_id, messages, excerpt }) =>
-      h("a", { href: `#/chat/${chat}/${id}`, title: excerpt, "aria-current": id === branch && "page" }, `Branch on ${nameOf(node_id)}, ${count(messages, "message")}`),
+      h(
+        "a",
+        { href: `#/chat/${chat}/${id}`, title: excerpt, "aria-current": id === branch && "page" },
+        `Branch on ${nameOf(node_id)}, ${count(messages, "message")}`,
+      ),
     ),
   ];
 
@@ -189,8 +224,16 @@ export function chatView(signal, chat, branch) {
     location.hash = `#/chat/${(await call("chat.fork", { chat, branch })).chat_id}`;
   }
 
-  const apart = h("div.ending", h("p", "This line grew while devices were apart."), h("button.primary", { onclick: fork }, "Continue in a new chat"));
-  return [topBar(title, tools), scroll, h("div.dock", h("div.column", branch ? apart : [questions, input.element]))];
+  const apart = h(
+    "div.ending",
+    h("p", "This line grew while devices were apart."),
+    h("button.primary", { onclick: fork }, "Continue in a new chat"),
+  );
+  return [
+    topBar(title, tools),
+    scroll,
+    h("div.dock", h("div.column", branch ? apart : [questions, input.element])),
+  ];
 }
 
 function storedTurn(key, messages) {

@@ -7,9 +7,18 @@ const drafts = new Map(); // in memory only: the browser's storage holds no chat
 
 /** `onSend` resolves to whether the text was taken. */
 export function composer(key, onSend, onStop) {
-  const box = h("textarea", { rows: 1, "aria-label": "Message", placeholder: "Message your agent", dir: "auto" });
+  const box = h("textarea", {
+    rows: 1,
+    "aria-label": "Message",
+    placeholder: "Message your agent",
+    dir: "auto",
+  });
   const send = h("button.primary.square", { "aria-label": "Send", title: "Send" }, icon("send"));
-  const stop = h("button.square", { type: "button", "aria-label": "Stop", title: "Stop", hidden: true, onclick: onStop }, icon("stop"));
+  const stop = h(
+    "button.square",
+    { type: "button", "aria-label": "Stop", title: "Stop", hidden: true, onclick: onStop },
+    icon("stop"),
+  );
   const form = h("form.composer", { onsubmit: submit }, box, stop, send);
   // On a touch screen Enter is the only way to a new line, and focus would raise the keyboard.
   const hasKeyboard = matchMedia("(hover: hover)").matches;

@@ -15,7 +15,8 @@ const ICONS = {
   check: "M5 12.5l4.5 4.5L19 7.5",
   cross: "M6 6l12 12M18 6L6 18",
   shield: "M12 3l7 3v6c0 4-3 7.5-7 9-4-1.5-7-5-7-9V6zM9 12l2 2 4-4",
-  space: "M12 3a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM5 16a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM19 16a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM10.8 8l-4.6 8M13.2 8l4.6 8M8 18.5h8",
+  space:
+    "M12 3a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM5 16a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM19 16a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM10.8 8l-4.6 8M13.2 8l4.6 8M8 18.5h8",
   terminal: "M4 5h16v14H4zM8 10l2.5 2L8 14M13 14.5h3",
   model: "M7 7h10v10H7zM10 3v4M14 3v4M10 17v4M14 17v4M3 10h4M3 14h4M17 10h4M17 14h4",
   memory: "M7 4h10v16l-5-4-5 4z",
@@ -76,7 +77,11 @@ export function arrange(element, nodes) {
 }
 
 export const icon = (name) =>
-  svg(`svg.icon.icon-${name}`, { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));
+  svg(
+    `svg.icon.icon-${name}`,
+    { viewBox: "0 0 24 24", "aria-hidden": "true" },
+    svg("path", { d: ICONS[name] }),
+  );
 
 export const iconButton = (name, label, onclick) =>
   h("button.plain.square", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
@@ -119,7 +124,8 @@ export function dialog(title, body, ...buttons) {
   );
 }
 
-export const confirmed = (title, text, verb) => dialog(title, h("p", text), h("button.danger", { value: "yes" }, verb));
+export const confirmed = (title, text, verb) =>
+  dialog(title, h("p", text), h("button.danger", { value: "yes" }, verb));
 
 export function select(label, options, chosen) {
   const choices = options.map(([value, text]) => h("option", { value, selected: value === chosen }, text));

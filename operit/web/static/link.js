@@ -13,7 +13,8 @@ let heardAt = 0;
 let redial = { timer: 0, delay: 250 };
 
 const failure = (code, message) => Object.assign(new Error(message), { code });
-const offline = () => failure("OFFLINE", "The connection to the node was lost. Check whether it took effect.");
+const offline = () =>
+  failure("OFFLINE", "The connection to the node was lost. Check whether it took effect.");
 
 export const call = (method, params) => watch(method, params);
 
@@ -42,7 +43,12 @@ export function watch(method, params, onItem, signal) {
 export async function gather(method, params, enough = Infinity) {
   const leave = new AbortController();
   let items = [];
-  await watch(method, params, (page) => (items = items.concat(page)).length > enough && leave.abort(), leave.signal);
+  await watch(
+    method,
+    params,
+    (page) => (items = items.concat(page)).length > enough && leave.abort(),
+    leave.signal,
+  );
   return items;
 }
 

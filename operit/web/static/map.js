@@ -29,7 +29,9 @@ export function drawMap(upright) {
   return svg(
     "svg.map",
     { viewBox: `0 12 ${width} ${height + 12}`, width, role: "img", "aria-label": label },
-    state.links.filter(({ a, b }) => places.has(a) && places.has(b)).map((link) => line(link, places, upright)),
+    state.links
+      .filter(({ a, b }) => places.has(a) && places.has(b))
+      .map((link) => line(link, places, upright)),
     state.devices.map((device) => dot(device, places.get(device.node_id))),
   );
 }
@@ -38,7 +40,9 @@ function line({ a, b, state: kind }, places, upright) {
   const [[x1, top], [x2, y2]] = [places.get(a), places.get(b)].sort((one, other) => one[1] - other[1]);
   const y1 = upright && top < y2 ? top + RADIUS + 50 : top; // from below the label, not through it
   // A link within a rank bows out, or it would run through the devices between its ends.
-  const bow = upright ? [0, y1 === y2 ? -Math.abs(x2 - x1) / 3 : 0] : [x1 === x2 ? 60 + Math.abs(y2 - y1) / 3 : 0, 0];
+  const bow = upright
+    ? [0, y1 === y2 ? -Math.abs(x2 - x1) / 3 : 0]
+    : [x1 === x2 ? 60 + Math.abs(y2 - y1) / 3 : 0, 0];
   return svg(`path.link.${kind === "connected" ? "direct" : "announced"}`, {
     d: `M${x1} ${y1}Q${(x1 + x2) / 2 + bow[0]} ${(y1 + y2) / 2 + bow[1]} ${x2} ${y2}`,
   });
@@ -47,8 +51,15 @@ function line({ a, b, state: kind }, places, upright) {
 function dot(device, [x, y]) {
   const turns = state.running.filter((turn) => turn.node_id === device.node_id).length;
   const letters = [...device.name];
-  const name = letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : device.name;
-  const note = !device.reachable ? "unreachable" : turns ? `running ${count(turns, "turn")}` : device.hops ? device.role : "this device";
+  const name =
+    letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS - 1).join("")}…` : device.name;
+  const note = !device.reachable
+    ? "unreachable"
+    : turns
+      ? `running ${count(turns, "turn")}`
+      : device.hops
+        ? device.role
+        : "this device";
   return svg(
     `g.node.${device.reachable ? colourOf(device.node_id) : "colour-none"}`,
     { transform: `translate(${x} ${y})` },

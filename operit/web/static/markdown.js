@@ -39,8 +39,10 @@ function blocks(lines, depth) {
     while (at < lines.length && holds(lines[at])) at++;
     return lines.slice(start, at);
   };
-  const startsTable = () => lines[at].includes("|") && DIVIDER.test(lines[at + 1] ?? "") && /-.?\||\|.?.?-/.test(lines[at + 1]);
-  const startsBlock = (line) => [FENCE, HEADING, RULE, QUOTE, ITEM].some((it) => it.test(line)) || startsTable();
+  const startsTable = () =>
+    lines[at].includes("|") && DIVIDER.test(lines[at + 1] ?? "") && /-.?\||\|.?.?-/.test(lines[at + 1]);
+  const startsBlock = (line) =>
+    [FENCE, HEADING, RULE, QUOTE, ITEM].some((it) => it.test(line)) || startsTable();
 
   function list(ordered) {
     const items = [];
@@ -64,7 +66,12 @@ function blocks(lines, depth) {
       at++;
       const code = takeWhile((it) => !it.trim().startsWith(fence) || it.trim().replaceAll(fence[0], ""));
       at++;
-      found.push(codeBlock(code.map((it) => (it.startsWith(indent) ? it.slice(indent.length) : it)).join("\n"), language.trim()));
+      found.push(
+        codeBlock(
+          code.map((it) => (it.startsWith(indent) ? it.slice(indent.length) : it)).join("\n"),
+          language.trim(),
+        ),
+      );
     } else if ((match = HEADING.exec(line))) {
       at++;
       found.push(h(`h${Math.min(match[1].length + 1, 6)}`, inline(match[2])));
@@ -79,7 +86,19 @@ function blocks(lines, depth) {
       found.push(Number.isNaN(start) ? h("ul", list(false)) : h("ol", { start }, list(true)));
     } else if (startsTable()) {
       const [head, , ...rows] = takeWhile((it) => it.includes("|"));
-      found.push(h("div.table", h("table", h("thead", row("th", head)), h("tbody", rows.map((it) => row("td", it))))));
+      found.push(
+        h(
+          "div.table",
+          h(
+            "table",
+            h("thead", row("th", head)),
+            h(
+              "tbody",
+              rows.map((it) => row("td", it)),
+            ),
+          ),
+        ),
+      );
     } else {
       at++;
       found.push(h("p", inline([line, ...takeWhile((it) => it.trim() && !startsBlock(it))].join("\n"))));
@@ -89,9 +108,15 @@ function blocks(lines, depth) {
 }
 
 function row(tag, line) {
-  const cells = line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/);
+  const cells = line
+    .trim()
+    .replace(/^\||\|$/g, "")
+    .split(/(?<!\\)\|/);
   if (cells.length > MAX_COLUMNS) return h("tr", h(tag, line));
-  return h("tr", cells.map((cell) => h(tag, inline(cell.trim()))));
+  return h(
+    "tr",
+    cells.map((cell) => h(tag, inline(cell.trim()))),
+  );
 }
 
 function codeBlock(code, language) {
@@ -99,8 +124,13 @@ function codeBlock(code, language) {
 }
 
 export function diff(text) {
-  const kindOf = (line) => (/^(@@|--- |\+\+\+ )/.test(line) ? "hunk" : ({ "+": "added", "-": "removed" }[line[0]] ?? "same"));
-  return h("pre.diff", { tabindex: 0 }, text.split("\n").map((line) => h(`span.${kindOf(line)}`, `${line}\n`)));
+  const kindOf = (line) =>
+    /^(@@|--- |\+\+\+ )/.test(line) ? "hunk" : ({ "+": "added", "-": "removed" }[line[0]] ?? "same");
+  return h(
+    "pre.diff",
+    { tabindex: 0 },
+    text.split("\n").map((line) => h(`span.${kindOf(line)}`, `${line}\n`)),
+  );
 }
 
 function inline(text, depth = 0) {

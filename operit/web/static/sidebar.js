@@ -10,19 +10,32 @@ import { titleOf, when } from "./text.js";
 const CHATS_AT_ONCE = 100;
 const TYPING_MS = 150;
 
-const link = (spec, href, ...parts) => h(spec, { href, "aria-current": location.hash.startsWith(href) && "page" }, parts);
+const link = (spec, href, ...parts) =>
+  h(spec, { href, "aria-current": location.hash.startsWith(href) && "page" }, parts);
 
 export function drawSidebar() {
-  const [brand, chats, sections] = [h("div.brand"), h("nav.chats", { "aria-label": "Chats" }), h("nav.sections", { "aria-label": "Sections" })];
+  const [brand, chats, sections] = [
+    h("div.brand"),
+    h("nav.chats", { "aria-label": "Chats" }),
+    h("nav.sections", { "aria-label": "Sections" }),
+  ];
   let [limit, typing] = [CHATS_AT_ONCE, 0];
-  const search = h("input", { id: "search", type: "search", placeholder: "Search chats", "aria-label": "Search chats" });
+  const search = h("input", {
+    id: "search",
+    type: "search",
+    placeholder: "Search chats",
+    "aria-label": "Search chats",
+  });
 
   async function rows() {
     const text = search.value.trim();
     const found = await gather(text ? "chat.search" : "chat.list", { text }, limit);
     const more = () => refreshChats((limit += CHATS_AT_ONCE));
     if (!found.length) return h("p.hint", text ? "No chat matches." : "No chats yet.");
-    return [found.slice(0, limit).map(chatRow), found.length > limit && h("button.plain", { onclick: more }, "Show more")];
+    return [
+      found.slice(0, limit).map(chatRow),
+      found.length > limit && h("button.plain", { onclick: more }, "Show more"),
+    ];
   }
 
   const refreshChats = live(chats, rows);
@@ -38,8 +51,19 @@ export function drawSidebar() {
   ]);
 
   const sidebar = document.getElementById("sidebar");
-  const start = h("a.button.square", { href: "#/", "aria-label": "New chat", title: "New chat" }, icon("plus"));
-  fill(sidebar, h("header", brand, start), h("label.search", icon("search"), search), chats, sections, displayControls(state.status.node_id));
+  const start = h(
+    "a.button.square",
+    { href: "#/", "aria-label": "New chat", title: "New chat" },
+    icon("plus"),
+  );
+  fill(
+    sidebar,
+    h("header", brand, start),
+    h("label.search", icon("search"), search),
+    chats,
+    sections,
+    displayControls(state.status.node_id),
+  );
   sidebar.addEventListener("click", (event) => event.target.closest("a") && showSidebar(false));
   sidebar.addEventListener("keydown", moveFocus);
 }
@@ -68,7 +92,13 @@ function sectionRows() {
   const reachable = state.devices.filter((device) => device.reachable).length;
   return [
     link("a", "#/approvals", icon("shield"), h("span.grow", "Approvals"), badge(state.approvals)),
-    link("a", "#/space", icon("space"), h("span.grow", "Space"), badge(state.requests) || h("small", `${reachable} of ${state.devices.length}`)),
+    link(
+      "a",
+      "#/space",
+      icon("space"),
+      h("span.grow", "Space"),
+      badge(state.requests) || h("small", `${reachable} of ${state.devices.length}`),
+    ),
     link("a", "#/tasks", icon("terminal"), "Tasks"),
     link("a", "#/models", icon("model"), "Models"),
     link("a", "#/memory", icon("memory"), "Memory"),

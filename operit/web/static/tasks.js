@@ -10,17 +10,31 @@ const POLL_MS = 3000; // tasks don't sync, so no tick says that one has ended
 const MAX_LOG_CHARACTERS = 400_000;
 
 const isOver = (task) => task.state !== "running" && task.state !== "pending";
-const standing = (task) => h(`span.state.${task.state}`, task.exit_code ? `${task.state} (${task.exit_code})` : task.state);
+const standing = (task) =>
+  h(`span.state.${task.state}`, task.exit_code ? `${task.state} (${task.exit_code})` : task.state);
 
 export function tasksView(signal, chosen, task) {
   const node = chosen ?? state.status.node_id;
   if (task) return logView(signal, node, task);
   const [tabs, list] = [h("nav.tabs", { "aria-label": "Devices" }), h("div")];
-  const tab = ({ node_id }) => h("a", { href: `#/tasks/${node_id}`, "aria-current": node_id === node && "page" }, deviceTag(node_id));
-  const row = (it) => h("li", h("a.grow", { href: `#/tasks/${node}/${it.task_id}` }, h("code", spelled(it.command).slice(0, 300)), h("small", when(it.created_at))), standing(it));
+  const tab = ({ node_id }) =>
+    h("a", { href: `#/tasks/${node_id}`, "aria-current": node_id === node && "page" }, deviceTag(node_id));
+  const row = (it) =>
+    h(
+      "li",
+      h(
+        "a.grow",
+        { href: `#/tasks/${node}/${it.task_id}` },
+        h("code", spelled(it.command).slice(0, 300)),
+        h("small", when(it.created_at)),
+      ),
+      standing(it),
+    );
   async function rows() {
     const tasks = (await call("task.list", { node })).reverse();
-    return tasks.length ? h("ul.rows", tasks.map(row)) : empty("No tasks", "Each command that the agent runs on this device is listed here, with its log.");
+    return tasks.length
+      ? h("ul.rows", tasks.map(row))
+      : empty("No tasks", "Each command that the agent runs on this device is listed here, with its log.");
   }
   live(tabs, () => state.devices.filter((device) => device.storage).map(tab), signal);
   const timer = setInterval(live(list, rows, signal), POLL_MS);
@@ -46,7 +60,11 @@ function logView(signal, node, task_id) {
       log.classList.add("cut");
     }
     if (!task) return;
-    update(about, h("pre.command", spelled(task.command)), h("p.line", deviceTag(node), h("a", { href: `#/chat/${task.chat_id}` }, "Its chat"), task.reason));
+    update(
+      about,
+      h("pre.command", spelled(task.command)),
+      h("p.line", deviceTag(node), h("a", { href: `#/chat/${task.chat_id}` }, "Its chat"), task.reason),
+    );
     update(
       tools,
       standing(task),
@@ -65,5 +83,8 @@ function logView(signal, node, task_id) {
 
   link.addEventListener("up", follow, { signal });
   follow();
-  return [topBar(h("h1", h("a.crumb", { href: `#/tasks/${node}` }, "Tasks"), task_id.slice(0, 8)), tools), scroll];
+  return [
+    topBar(h("h1", h("a.crumb", { href: `#/tasks/${node}` }, "Tasks"), task_id.slice(0, 8)), tools),
+    scroll,
+  ];
 }

@@ -26,7 +26,14 @@ export class Turn {
     if (message.role === "user") this.#user(message.text, message.images);
     else if (message.role === "notice") this.#notice(message.text);
     else if (message.role === "tool") {
-      this.#result(device, message.call_id, message.tool, message.ok !== false, message.text ?? "", message.images);
+      this.#result(
+        device,
+        message.call_id,
+        message.tool,
+        message.ok !== false,
+        message.text ?? "",
+        message.images,
+      );
     } else {
       this.#write(device, "reasoning", message.reasoning);
       this.#write(device, "text", message.text);
@@ -64,10 +71,17 @@ export class Turn {
   #on(device) {
     this.#endFlow();
     const before = this.#stretch;
-    if (before && before.device === device && before.element === this.element.lastChild) return before.element;
+    if (before && before.device === device && before.element === this.element.lastChild)
+      return before.element;
     const moved = before && before.device !== device;
     const head = moved
-      ? h("header.handoff", deviceTag(before.device), icon("arrow"), h("span.unseen", " hands over to "), deviceTag(device))
+      ? h(
+          "header.handoff",
+          deviceTag(before.device),
+          icon("arrow"),
+          h("span.unseen", " hands over to "),
+          deviceTag(device),
+        )
       : h("header", deviceTag(device));
     this.#stretch = { device, element: h(`div.stretch.${colourOf(device)}`, head) };
     return this.element.appendChild(this.#stretch.element);
@@ -87,7 +101,9 @@ export class Turn {
     if (this.#flow?.kind !== kind || this.#flow.device !== device) {
       if (!piece?.trim()) return;
       const body = h("div.markdown", { dir: "auto" });
-      this.#on(device).append(kind === "text" ? body : h("details.thinking", h("summary", icon("chevron"), "Thinking"), body));
+      this.#on(device).append(
+        kind === "text" ? body : h("details.thinking", h("summary", icon("chevron"), "Thinking"), body),
+      );
       this.#flow = { kind, device, body, text: "", timer: 0, cost: 0 };
     }
     const flow = this.#flow;
@@ -102,13 +118,24 @@ export class Turn {
 
   #call(device, id, name, given = "") {
     const fields = parsed(given);
-    const subject = SUBJECTS.filter((key) => key in fields).slice(0, 2).map((key) => fields[key]).join(" ");
+    const subject = SUBJECTS.filter((key) => key in fields)
+      .slice(0, 2)
+      .map((key) => fields[key])
+      .join(" ");
     const step = { outcome: h("span.outcome.waiting"), body: h("div.body") };
     const label = name === "run_shell" ? h("span.tool", { title: name }, "$") : h("span.tool", name);
     const shown = spelled(subject || (given.trim() === "{}" ? "" : given)).slice(0, 300);
-    step.element = h("details.step", h("summary", icon("chevron"), label, h("code", shown), step.outcome), step.body);
+    step.element = h(
+      "details.step",
+      h("summary", icon("chevron"), label, h("code", shown), step.outcome),
+      step.body,
+    );
     const whole = Object.keys(fields).length ? Object.entries(fields).map(argument).join("\n") : given;
-    if (whole && name !== "edit_file" && (Object.keys(fields).length !== 1 || /\n|.{50}/.test(subject) || !subject)) {
+    if (
+      whole &&
+      name !== "edit_file" &&
+      (Object.keys(fields).length !== 1 || /\n|.{50}/.test(subject) || !subject)
+    ) {
       step.body.append(h("pre.arguments", { tabindex: 0 }, spelled(whole)));
     }
     step.key = `${this.key} ${this.#calls++}`;
@@ -129,7 +156,12 @@ export class Turn {
     const size = isDiff ? `+${marked("+")} −${marked("-")}` : lines.length > 1 && count(lines.length, "line");
     step.outcome.className = `outcome ${ok ? "ok" : "failed"}`;
     fill(step.outcome, ok ? size : "failed", icon(ok ? "check" : "cross"));
-    step.body.append(isDiff ? diff(text.replace(/^--- .*\n\+\+\+ .*\n/, "")) : h("pre", { tabindex: 0 }, text || "No output."), ...pictures(images));
+    step.body.append(
+      isDiff
+        ? diff(text.replace(/^--- .*\n\+\+\+ .*\n/, ""))
+        : h("pre", { tabindex: 0 }, text || "No output."),
+      ...pictures(images),
+    );
     step.element.open = unfolded.get(step.key) ?? (isDiff || !ok);
     // The handoff that follows says the same. Any further line is a warning.
     step.element.classList.toggle("moved", ok && name === "switch_core" && lines.length === 1);
@@ -163,4 +195,6 @@ const argument = ([name, value]) => `${name}: ${value}`;
 const pictures = (images = []) =>
   images
     .filter((image) => IMAGE_TYPES.test(image.media_type))
-    .map((image) => h("img", { src: `data:${image.media_type};base64,${image.data}`, alt: "An attached image" }));
+    .map((image) =>
+      h("img", { src: `data:${image.media_type};base64,${image.data}`, alt: "An attached image" }),
+    );
