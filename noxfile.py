@@ -57,3 +57,9 @@ def package(session: nox.Session) -> None:
             own = str(Path(folder, name, "Scripts" if os.name == "nt" else "bin", "python"))
             session.run(own, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", requirement)
             session.run(own, "-I", str(root / "tools" / "try_installed.py"))
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """The benchmarks, or those named after `--`. docs/performance.md says how to add the peers."""
+    session.run("python", "-m", "tools.bench", *session.posargs)

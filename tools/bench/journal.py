@@ -1,12 +1,7 @@
-"""Does a long session cost more to open or to read than a short one?
-
-Run `python tools/bench_journal.py`. It exits with 1 if either ratio is over 2.
-"""
+"""Does a long session cost more to open or to read than a short one?"""
 
 import random
 import statistics
-import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,8 +10,6 @@ from itertools import count, islice
 from pathlib import Path
 from typing import TypeVar
 from unittest import mock
-
-import trio
 
 from operit.journal.journals import Journals
 from operit.journal.locker import Locker
@@ -30,6 +23,7 @@ from operit.journal.sessions import (
     ToolStarted,
 )
 from operit.link.world import World
+from tools.bench import report
 
 T = TypeVar("T")
 
@@ -71,7 +65,7 @@ async def milliseconds(work: Awaitable[object]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-async def measure(folder: Path) -> bool:
+async def run(folder: Path) -> None:
     writer = Journals(folder, World()).sessions
     events = {size: conversation() for size in SIZES}
     for size in SIZES:
@@ -91,14 +85,6 @@ async def measure(folder: Path) -> bool:
             times["open", size].append(await milliseconds(reader.load(chat)))
             times["read 128", size].append(await milliseconds(reader.read_from(chat, offset, 128)))
 
-    ratios = {}
     for name in ("open", "read 128", "append"):
         short, long = (statistics.median(times[name, size]) for size in SIZES)
-        ratios[name] = long / short
-        print(f"{name:>9}: {short:.2f} ms short, {long:.2f} ms long, ratio {ratios[name]:.2f}")
-    return max(ratios["open"], ratios["read 128"]) <= MAX_RATIO
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(0 if trio.run(measure, Path(temporary)) else 1)
+        report.compare(f"session of 1,000,000 events: {name}", long, "ms", "10,000 events", short, MAX_RATIO)

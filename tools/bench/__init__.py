@@ -1,0 +1,1 @@
+"""Benchmarks: real processes on loopback, each figure beside a peer or floor from the same run."""

@@ -1,0 +1,38 @@
+"""Run `tools/check -s bench`, or name some after `--`."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import trio
+
+from operit.link.errors import ungrouped
+from tools.bench import footprint, journal, scale, steps, syncing, wire
+
+BENCHMARKS = {
+    "steps": steps.run,
+    "sync": syncing.run,
+    "wire": wire.run,
+    "footprint": footprint.run,
+    "journal": journal.run,
+    "scale": scale.run,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
+    names = parser.parse_args().names or BENCHMARKS
+    if unknown := set(names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    )
+    for name in names:
+        with tempfile.TemporaryDirectory(prefix="operit-bench-") as folder, ungrouped():
+            trio.run(BENCHMARKS[name], Path(folder))
+
+
+main()

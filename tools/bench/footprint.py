@@ -1,0 +1,85 @@
+"""What a command costs to start, and a node to keep."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import trio
+
+from operit.api.pairing import SetAddress
+from tools.bench import report
+from tools.bench.nodes import Node, line_of, named, until
+from tools.bench.syncthing import PROGRAM, syncthing_line
+
+IDLE_SECONDS = 60
+
+
+async def seconds_of(command: list[str], node: Node) -> float:
+    began = time.perf_counter()
+    await trio.run_process(command, env=node.environment, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+async def run(folder: Path) -> None:
+    theirs = None
+    if PROGRAM:
+        async with syncthing_line(folder, 3) as peers:
+            await trio.sleep(IDLE_SECONDS / 2)
+            theirs = peers[1].process.memory_info().rss / 1e6
+    laptop, relay, server = named(folder, "laptop", "relay", "server")
+    async with line_of(laptop, relay, server):
+        imports = [sys.executable, "-c", "import trio, trio_websocket, nacl.bindings, msgspec"]
+        pairs = [
+            (await seconds_of(laptop.command("status"), laptop), await seconds_of(imports, laptop))
+            for _ in range(15)
+        ]
+        ours, floor = map(statistics.median, zip(*pairs, strict=True))
+        report.compare("operit status, whole process", 1000 * ours, "ms", "importing", 1000 * floor, 1.3)
+
+        meter = Meter(laptop.address)
+        async with trio.open_nursery() as nursery:
+            await relay.client.call(SetAddress(laptop.id, await nursery.start(meter.run)))
+            laptop.process.suspend()  # until the link expires, and is dialled again through the meter
+            await trio.sleep(9)
+            laptop.process.resume()
+            await until(lambda: relay.reaches(laptop))
+            await trio.sleep(5)
+            carried, cpu = meter.carried, sum(relay.process.cpu_times()[:2])
+            await trio.sleep(IDLE_SECONDS)
+            carried, cpu = meter.carried - carried, sum(relay.process.cpu_times()[:2]) - cpu
+            assert carried
+            nursery.cancel_scope.cancel()
+        report.compare(
+            "idle node with two links, resident", relay.resident_mb(), "MB", "Syncthing", theirs, 1
+        )
+        report.bound("idle node with two links, CPU", 100 * cpu / IDLE_SECONDS, "%", 0.5)
+        report.bound("idle link, TCP payload both ways", carried / IDLE_SECONDS, "B/s", 200)
+
+
+class Meter:
+    """A TCP relay that counts."""
+
+    def __init__(self, target: str) -> None:
+        self.carried = 0
+        self._port = int(target.rpartition(":")[2])
+
+    async def run(self, task_status: trio.TaskStatus[str]) -> None:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        task_status.started(f"127.0.0.1:{listeners[0].socket.getsockname()[1]}")
+        await trio.serve_listeners(self._relay, listeners)
+
+    async def _relay(self, near: trio.SocketStream) -> None:
+        async def pump(source: trio.SocketStream, sink: trio.SocketStream) -> None:
+            try:
+                async for data in source:
+                    self.carried += len(data)
+                    await sink.send_all(data)
+            except trio.BrokenResourceError:
+                pass
+            nursery.cancel_scope.cancel()
+
+        async with await trio.open_tcp_stream("127.0.0.1", self._port) as far, trio.open_nursery() as nursery:
+            nursery.start_soon(pump, near, far)
+            nursery.start_soon(pump, far, near)

@@ -1,0 +1,85 @@
+"""What the agent adds between two model requests, on one device and across two hops."""
+
+import importlib.util
+import os
+import statistics
+import sys
+from pathlib import Path
+
+import trio
+
+from operit.api.chats import ImportChats, NewChat
+from operit.api.settings import AddModel
+from operit.api.turns import Send
+from tools.bench import report
+from tools.bench.model import Model, Step, timing_model
+from tools.bench.nodes import Node, conversation, line_of, named, settle
+
+STEPS = 40
+WARM_UP = 6
+LONG_HISTORY = 1000
+# Two files, since a turn stops when one call keeps giving one result.
+READS: list[Step] = [("read_file", {"path": f"{number % 2}.txt"}) for number in range(STEPS)]
+
+
+async def run(folder: Path) -> None:
+    with timing_model() as model:
+        short, long = [await _langgraph(model, folder, length) for length in (0, LONG_HISTORY)]
+        async with line_of(*named(folder, "laptop", "relay", "server")) as nodes:
+            await add_model(model, *nodes)
+            _write_files(nodes[0].identity.workspace)
+            for length, theirs, target in ((0, short, 1 / 3), (LONG_HISTORY, long, 1 / 10)):
+                ours = await step_ms(model, nodes, READS, length)
+                report.compare(f"tool step, {length} messages", ours, "ms", "LangGraph", theirs, target)
+            for length in (0, LONG_HISTORY):
+                ours = await handoff_ms(model, nodes, length)
+                report.compare(
+                    f"handoff over two hops, {length} messages",
+                    ours,
+                    "ms",
+                    "LangGraph's local step",
+                    short,
+                    1,
+                )
+
+
+async def add_model(model: Model, *nodes: Node) -> None:
+    await nodes[0].client.call(AddModel("m", "openai", model.url, "m", share=True, context_tokens=10**7))
+    await settle(*nodes)
+
+
+async def handoff_ms(model: Model, nodes: tuple[Node, ...], length: int) -> float:
+    there_and_back: list[Step] = [("switch_core", {"node_id": node.id}) for node in (nodes[-1], nodes[0])]
+    return await step_ms(model, nodes, there_and_back * (STEPS // 2), length)
+
+
+async def step_ms(model: Model, nodes: tuple[Node, ...], steps: list[Step], length: int) -> float:
+    """The median, with a client watching."""
+    client = nodes[0].client
+    if length:
+        chat = (await client.call(ImportChats([conversation(0, length)])))[0].chat_id
+    else:
+        chat = (await client.call(NewChat())).chat_id
+    await settle(*nodes)
+    model.load(steps)
+    async with client.watch(Send(chat, "go")) as stream:
+        events = [event async for event in stream]
+    assert [event.ok for event in events if event.event == "tool_result"] == [True] * len(steps), events[-2:]
+    return statistics.median(model.gaps_ms()[WARM_UP:])
+
+
+async def _langgraph(model: Model, folder: Path, length: int) -> float | None:
+    if not importlib.util.find_spec("langgraph"):
+        return None
+    _write_files(folder)
+    model.load(READS)
+    command = [sys.executable, "-m", "tools.bench.langgraph_peer", model.url, str(folder), str(length)]
+    await trio.run_process(command, env={**os.environ, "LANGSMITH_TRACING": "false", "HOME": str(folder)})
+    gaps = model.gaps_ms()
+    assert len(gaps) == STEPS
+    return statistics.median(gaps[WARM_UP:])
+
+
+def _write_files(folder: Path) -> None:
+    for number in range(2):
+        (folder / f"{number}.txt").write_text(f"file {number}\n")
