@@ -6,8 +6,9 @@ from pathlib import Path
 from operit.api.chats import ChatDetails, NewChat, SetChatModel
 from operit.api.host import CLIENT_VARIABLES, RegisterProject, SetChatEnvironment
 from operit.api.node import GetStatus
-from operit.api.space import Device, Topology
+from operit.api.space import Topology
 from operit.cli.inputs import absolute
+from operit.cli.text import short
 from operit.link.caller import Caller
 
 
@@ -31,14 +32,18 @@ async def lend_environment(node: Caller, chat_id: str) -> None:
         await node.call(SetChatEnvironment(chat_id, variables))
 
 
-def stranded_on(chat: ChatDetails, topology: Topology) -> Device | None:
-    """The device that the chat was in mid-turn on, if that can't be reached."""
-    bound = chat.binding.node_id if chat.binding and chat.status == "unfinished" else None
-    return next((it for it in topology.nodes if it.node_id == bound and not it.reachable), None)
+def stranded_on(chat: ChatDetails, topology: Topology) -> str | None:
+    """The name of the device that the chat was in mid-turn on, if that can't be reached."""
+    if not chat.binding or chat.status != "unfinished":
+        return None
+    for device in topology.nodes:
+        if device.node_id == chat.binding.node_id:
+            return None if device.reachable else device.name
+    return f"the former member {short(chat.binding.node_id)}"
 
 
-def stranded_warning(device: Device) -> str:
+def stranded_warning(device: str) -> str:
     return (
-        f"This chat was in mid-turn on {device.name}, which can't be reached. "
+        f"This chat was in mid-turn on {device}, which can't be reached. "
         "It may have run, or still be running, steps that aren't shown here."
     )

@@ -182,6 +182,12 @@ def test_waiting_for_a_device_that_is_away(laptop, spare, chat_on_spare):
         terminal.type("still there?", ENTER, CTRL_C)
         terminal.shows("───\n› still there?")
         laptop("space", "reconnect", spare.id)
+        terminal.shows("  │ now waiting")
+        # Away and back in the middle of a command, when no event is due.
+        laptop("space", "disconnect", spare.id)
+        terminal.shows("[w]ait for it")
+        laptop("space", "reconnect", spare.id)
+        terminal.shows("spare is back.\n\n  │ now waiting", "Running on spare")
         (spare.workspace / "go").touch()
         terminal.shows("spare\n  Finished there.")
     assert laptop("chat", "show", chat_on_spare)["binding"]["node_id"] == spare.id

@@ -4,9 +4,11 @@ import pytest
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
+from operit.api.chats import BoundTo, ChatDetails
 from operit.api.space import Topology
 from operit.api.turns import TurnEvent
 from operit.cli.names import Names
+from operit.cli.starting import stranded_on
 from operit.cli.terminal import markdown
 from operit.cli.terminal.completion import Completions
 from operit.cli.terminal.markdown import REDRAWN_CHARACTERS, MarkdownStream
@@ -109,6 +111,11 @@ def test_reasoning_and_progress_bars_pass_and_each_result_follows_its_call():
 def test_wrapping_a_question_drops_nothing(line):
     assert "".join(rows(line, 20)) == line
     assert max(map(width, rows(line, 20))) <= 20
+
+
+def test_a_turn_on_a_removed_device_counts_as_stranded():
+    chat = ChatDetails("chat", "", None, None, None, BoundTo("0123456789", 1), [], "unfinished")
+    assert stranded_on(chat, Topology("", [], [])) == "the former member 01234567"
 
 
 @pytest.fixture

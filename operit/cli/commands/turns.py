@@ -101,7 +101,7 @@ async def _prepare(node: Caller, out: Output, chat: str) -> str:
         if not click.confirm("Take over on this device?", err=True):
             raise OperitError(
                 NODE_UNREACHABLE,
-                f"Nothing was sent. Try again once `operit nodes` shows {device.name} as reachable.",
+                f"Nothing was sent. Try again once `operit nodes` shows {device} as reachable.",
             )
     await lend_environment(node, details.chat_id)
     return details.chat_id

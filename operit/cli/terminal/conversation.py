@@ -4,10 +4,11 @@ import math
 from collections import deque
 
 import trio
+from msgspec.structs import replace
 
 from operit.api.chats import BoundTo, ChatDetails, DescribeChat, ReadChat
 from operit.api.node import GetStatus
-from operit.api.space import Device, GetTopology
+from operit.api.space import GetTopology
 from operit.api.turns import Attach, Cancel, Resume, Send, TurnEvent
 from operit.cli.names import Names
 from operit.cli.output import bold
@@ -37,7 +38,7 @@ class Conversation:
         self._outbox_changed = Signal()
         self._shown_turns: set[str] = set()
         self._last_replayed: str | None = None  # a message's id
-        self._partly_shown: tuple[str, str] | None = None  # a turn, and the cursor in it
+        self._last_event: TurnEvent | None = None  # of a turn that has been shown only in part
         # Its Binding, status and reach when all of it had been shown. Every turn changes the first.
         self._seen: tuple[BoundTo | None, str | None, bool] | None = None
         self._watching = False
@@ -94,27 +95,23 @@ class Conversation:
     async def _look(self) -> None:
         chat = await self._node.call(DescribeChat(self.chat_id))
         self._desk.view.names = names = Names(await self._node.call(GetTopology()))
-        device = stranded_on(chat, names.topology)
-        state = (chat.binding, chat.status, device is None)
+        away = stranded_on(chat, names.topology)
+        state = (chat.binding, chat.status, away is None)
         if state == self._seen and not self._outbox:
             return
-        to_watch = state != self._seen and await self._replay(chat, can_watch=device is None)
-        if device:
-            self._seen = state
-            if await self._wants_to_take_over(device):
+        to_watch = state != self._seen and await self._replay(chat, can_watch=away is None)
+        self._seen = state
+        if away:
+            if await self._wants_to_take_over(away):
                 await self._show(self._outbox[0] if self._outbox else Resume(self.chat_id))
-        elif to_watch:
-            await self._show(to_watch)
-        elif self._outbox:
-            await self._show(self._outbox[0])
-        else:
-            self._seen = state
+        elif to_watch or self._outbox:
+            await self._show(to_watch or self._outbox[0])
 
     async def _replay(self, chat: ChatDetails, *, can_watch: bool) -> Attach | None:
         """Show the stored messages that are new, but for a turn that is better watched."""
         messages = await gather(self._node, ReadChat(self.chat_id))
         latest = messages[-1].turn_id if messages else ""
-        cursor = self._partly_shown[1] if self._partly_shown and self._partly_shown[0] == latest else None
+        cursor = self._last_event.cursor if self._last_event and self._last_event.turn_id == latest else None
         watched = latest not in self._shown_turns and bool(cursor or chat.status == "unfinished")
         known = [
             index
@@ -142,7 +139,10 @@ class Conversation:
         return Attach(self.chat_id, cursor) if watched else None
 
     async def _show(self, request: Send | Resume | Attach) -> None:
-        self._seen = None
+        def begin() -> None:
+            self._watching = True
+            nursery.start_soon(self._steer, watch)
+
         if not isinstance(request, Attach):
             self._desk.doing("Sending")
             await lend_environment(self._node, self.chat_id)
@@ -151,13 +151,16 @@ class Conversation:
                 follower = Follower(self._node, self._desk, nursery)
                 try:
                     with trio.CancelScope() as watch:
+                        if isinstance(request, Attach) and request.after and self._last_event:
+                            begin()  # the next event may be long in coming
+                            follower.take_up(self._last_event)
                         async for event in events:
+                            self._seen = None
                             if not self._watching:
                                 self._taken(request)
                                 if event.event == "queued":  # another client began a turn a moment ago
                                     break
-                                self._watching = True
-                                nursery.start_soon(self._steer, watch)
+                                begin()
                             await follower.show(event)
                             self._note_shown(event)
                 finally:
@@ -166,9 +169,9 @@ class Conversation:
                     follower.close()
 
     def _note_shown(self, event: TurnEvent) -> None:
-        turn = event.turn_id or (self._partly_shown[0] if self._partly_shown else "")
-        self._partly_shown = None if event.event == "turn_finished" else (turn, event.cursor)
-        if turn and not self._partly_shown:
+        turn = event.turn_id or (self._last_event and self._last_event.turn_id)
+        self._last_event = None if event.event == "turn_finished" else replace(event, turn_id=turn)
+        if turn and not self._last_event:
             self._shown_turns.add(turn)
 
     async def _steer(self, watch: trio.CancelScope) -> None:
@@ -179,6 +182,7 @@ class Conversation:
             # A send would take over unasked. Ending the watch leads to the question instead.
             absences = absences + 1 if await self._is_stranded() else 0
             if absences > PATIENT_POLLS:
+                self._seen = None
                 watch.cancel()
             if absences or not self._outbox:
                 with trio.move_on_after(POLL_SECONDS):
@@ -197,11 +201,11 @@ class Conversation:
         chat = await self._node.call(DescribeChat(self.chat_id))
         return stranded_on(chat, await self._node.call(GetTopology())) is not None
 
-    async def _wants_to_take_over(self, device: Device) -> bool:
+    async def _wants_to_take_over(self, device: str) -> bool:
         async def until_it_is_back() -> None:
             while await self._is_stranded():  # noqa: ASYNC110 (the node has no such event)
                 await trio.sleep(POLL_SECONDS)
-            self._desk.note(f"{device.name} is back.")
+            self._desk.note(f"{device} is back.")
             nursery.cancel_scope.cancel()
 
         with self._desk.between_steps() as page:
@@ -214,7 +218,7 @@ class Conversation:
                     nursery.start_soon(until_it_is_back)
                     answer = await self._desk.ask(Question("What now?", _TAKEOVER_CHOICES))
                     if answer == "wait":
-                        self._desk.doing(f"Waiting for {device.name}", "stops waiting")
+                        self._desk.doing(f"Waiting for {device}", "stops waiting")
                         await trio.sleep(math.inf)
                     nursery.cancel_scope.cancel()
             if self._waiting.cancelled_caught:

@@ -36,25 +36,28 @@ class Follower:
         self._side_task = trio.CancelScope()
 
     async def show(self, event: TurnEvent) -> None:
-        desk, view = self._desk, self._desk.view
+        view = self._desk.view
         if not view.names.knows(event.to or event.node_id):
             view.names = Names(await self._node.call(GetTopology()))
         if event.event in ("approval_resolved", "tool_result", "turn_finished"):
             self._side_task.cancel()
         if event.event != "queued":
             view.event(event)
-        device = view.names(event.to or event.node_id)
-        match event.event:
-            case "turn_started" if event.text:
-                view.user(event.text)
-            case "approval_request":
-                self._beside(self._ask, event)
-            case "task_started":
-                self._beside(self._follow_output, event)
-            case "turn_finished":
-                self._ending(event)
-        desk.doing(f"{_ACTIVITIES.get(event.event, 'Thinking')} on {device}")
-        desk.changed()
+        if event.event == "turn_started" and event.text:
+            view.user(event.text)
+        elif event.event == "turn_finished":
+            self._ending(event)
+        self.take_up(event)
+
+    def take_up(self, latest: TurnEvent) -> None:
+        """Begin what goes on after an event that is on the screen."""
+        if latest.event == "approval_request":
+            self._beside(self._ask, latest)
+        elif latest.event == "task_started":
+            self._beside(self._follow_output, latest)
+        device = self._desk.view.names(latest.to or latest.node_id)
+        self._desk.doing(f"{_ACTIVITIES.get(latest.event, 'Thinking')} on {device}")
+        self._desk.changed()
 
     def close(self) -> None:
         self._side_task.cancel()
