@@ -36,7 +36,7 @@ class Welcome(msgspec.Struct, frozen=True):
 
 
 class Cipher:
-    """ChaCha20-Poly1305 for one direction. The caller never repeats a (lane, counter) pair."""
+    """XChaCha20-Poly1305 for one direction. The caller never repeats a (lane, counter) pair."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key

@@ -29,7 +29,7 @@ MAX_GUESSES = 5
 _CODE_DIGITS = 8
 
 T = TypeVar("T")
-DeviceName = Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
+DeviceName = Annotated[str, msgspec.Meta(max_length=64, pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z")]
 # Given the other's node id and name. It runs before the pairing can be used.
 OnPaired = Callable[[str, str], Awaitable[None]]
 

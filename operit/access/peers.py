@@ -62,12 +62,16 @@ class Peers:
     def invite(self, on_paired: OnPaired) -> OpenInvitation:
         return self.invitations.open(lambda peer_id, name: self._add(peer_id, name, None, on_paired))
 
-    async def pair(self, address: Address, code: str, on_paired: OnPaired) -> str:
+    async def pair(self, address: Address, code: str, on_paired: OnPaired, tried: set[str]) -> str:
+        """`tried` gathers the nodes asked, so that one with many addresses is charged one guess for a typo."""
         async with self._network.dial(address) as carrier:
             with handshake_deadline():
                 agreement = await initiate(carrier, self._key, "pair", None, self._world)
                 if agreement.peer_id == self._key.node_id:
                     raise OperitError("PAIRING_FAILED", "That is this device. Run this on the other one.")
+                if agreement.peer_id in tried:
+                    raise OperitError("PAIRING_FAILED", "That device has refused this code already.")
+                tried.add(agreement.peer_id)
                 name = await pair_as_guest(SealedCarrier(carrier, agreement), code, self._name, self._world)
         await self._add(agreement.peer_id, name, str(address), on_paired)
         self.redial()
@@ -122,10 +126,13 @@ class Peers:
 
     async def _host_pairing(self, sealed: SealedCarrier) -> None:
         invitation = self.invitations.current
+        guesses = invitation and invitation.guesses_left
         try:
             await self.invitations.host(sealed)
         except OperitError as error:
-            if invitation:  # otherwise any stranger could fill the audit
+            if (
+                invitation and invitation.guesses_left != guesses
+            ):  # otherwise any stranger could fill the audit
                 self._audit.record("pairing_failed", node_id=sealed.agreement.peer_id, reason=error.code)
         await sealed.receive()  # hanging up first could lose the last message
 
@@ -144,7 +151,9 @@ class Peers:
         while True:
             await self.links.changed.until(lambda: peer_id not in self.links.live)
             hurry = self._hurry.next()
-            address = parse_address(self.paired.value[peer_id].address or "")
+            if (peer := self.paired.value.get(peer_id)) is None:
+                return  # unpaired in this very instant, before this task could be cancelled
+            address = parse_address(peer.address or "")
             lasted = await self._dial(peer_id, address, riders)
             if lasted is None and discovery and delay > 1:
                 for found in await discovery.find_node(peer_id):

@@ -35,8 +35,8 @@ class Mesh:
         self.announcer = Announcer(key, self.peers.run_id, spaces.current, links, audit, world)
         self.reach = Reach(key, spaces.current, self.announcer.routes, links, world)
         self.members = Directory(spaces, self.reach, self.peers)
-        self.gateway = Gateway(spaces, control, world)
-        self.applicant = Applicant(key, spaces, links, control, world)
+        self.applicant = applicant = Applicant(key, spaces, links, control, world)
+        self.gateway = Gateway(spaces, lambda: bool(applicant.open), applicant.progress, control, world)
         self.exchange = ControlExchange(
             spaces, self.applicant.applied_to, self.applicant.errands.changed, self.reach.nearest_caller
         )

@@ -92,6 +92,8 @@ class Forwarder:
             raise OperitError("PAYLOAD_NOT_ALLOWED", f"{here} doesn't pass this kind of payload.")
         if wrapper.target_node_id != own_id and not policy.can(own_id, RELAY):
             raise OperitError("RELAY_FORBIDDEN", f"The role of {here} doesn't let it relay.")
+        if previous_hop != wrapper.payload.origin and not policy.can(previous_hop, RELAY):
+            raise OperitError("RELAY_FORBIDDEN", f"{here} sees that the hop before it may not relay.")
 
     async def _forward(self, wrapper: RoutedLink, previous_hop: str, upstream: Stream) -> None:
         if wrapper.ttl <= 1:

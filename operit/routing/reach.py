@@ -1,5 +1,6 @@
 """A `Caller` for any member: this node itself, a neighbour, or one many hops away."""
 
+import logging
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -20,6 +21,8 @@ from operit.routing.table import Routes
 from operit.space.policy import Policy
 
 _SPARE_HOPS = 4  # routes can change while a request is on its way
+
+log = logging.getLogger(__name__)
 
 
 def route_purpose(space_id: str) -> str:
@@ -109,6 +112,8 @@ class Reach:
                 )
                 await channel.receive()  # the target has the keys now, whichever route the request takes
         except OperitError as error:
+            if error.code in ("WRONG_KEY", "SEAL_BROKEN", "HANDSHAKE_FAILED"):
+                log.warning("%s: a relay tampered with the handshake with %s", error.code, target[:8])
             # No request has been sent, whatever went wrong.
             raise OperitError(
                 NODE_UNREACHABLE, f"{self.unreachable(target)} ({error.code}: {error})"

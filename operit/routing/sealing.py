@@ -1,5 +1,6 @@
 """Bodies sealed from origin to target, so that a relay can't read, change, forge or replay them."""
 
+import logging
 from collections.abc import Callable
 
 import msgspec
@@ -19,6 +20,8 @@ SESSION_UNKNOWN = "SESSION_UNKNOWN"
 
 _REPLAY_WINDOW = 4096  # request ids; one that falls further behind the newest is refused
 _WRAPPING_BYTES = 512
+
+log = logging.getLogger(__name__)
 
 
 class Payload(msgspec.Struct, frozen=True):
@@ -144,7 +147,13 @@ class SealedChannel:
     async def receive(self) -> bytes:
         sealed = await self._channel.receive()
         self._received += 1
-        return self._agreement.receiving.open(self._id, self._received - 1, sealed, self._header)
+        try:
+            return self._agreement.receiving.open(self._id, self._received - 1, sealed, self._header)
+        except OperitError as error:
+            log.warning(
+                "%s: a relay tampered with a message from %s", error.code, self._agreement.peer_id[:8]
+            )
+            raise
 
     def finish(self, last_message: bytes) -> None:
         self._channel.finish(self._seal(last_message))

@@ -135,9 +135,9 @@ class JoinService:
         others = [members.named(node) for node in old.members if node not in (members.own_id, lost.node_id)]
         stored = self._storage.current
         profiles = await stored.store.read(MODELS.all) if stored else {}
+        await self._spaces.leave(even_if_full=True)  # first, so that a refusal changes nothing
         if lost.node_id in self._peers.paired.value:
             await self._peers.unpair(lost.node_id)
-        await self._spaces.leave(even_if_full=True)
         steps = [f"operit space recover --without {lost.node_id}", f"operit space join {members.own_id}"]
         exposed = [
             name

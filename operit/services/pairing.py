@@ -131,9 +131,10 @@ class PairingService:
 
     async def _pair_with_any(self, addresses: list[Address], code: str, on_paired: OnPaired) -> str:
         failures = []
+        tried: set[str] = set()
         for address in addresses:
             try:
-                return await self._peers.pair(address, code, on_paired)
+                return await self._peers.pair(address, code, on_paired, tried)
             except OperitError as error:
                 failures.append(error)
         raise next((error for error in failures if error.code == "PAIRING_FAILED"), failures[0])

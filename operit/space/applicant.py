@@ -177,8 +177,8 @@ class Applicant:
         if target.space_id == self._spaces.policy.space_id:
             await self._forget(errand)
         elif errand.state == "applied":
-            # A node that is a member still needs no new approval, unless it brings others.
-            if admitted or len(self._spaces.policy.members) == 1:
+            # Nodes that are all members still need no new approval.
+            if admitted or self._spaces.policy.members.keys() <= target.policy.members.keys():
                 await self._spaces.merge_into(target.space_id)
                 await self._forget(errand)
         elif admitted and not (self.open and self.open.target in (None, target.space_id)):

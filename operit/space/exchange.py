@@ -26,9 +26,7 @@ from operit.space.spaces import Spaces
 _IDS_PER_PAGE = 512
 _OPERATIONS_PER_PAGE = 64
 _MAX_PULL_BYTES = 32 << 20
-_MAX_FROM_OUTSIDER = (
-    1024  # operations taken in one run from a peer that isn't a member, so it can't fill the log
-)
+_MAX_FROM_OUTSIDER = 1024  # operations taken in one run from a former member, so that it can't fill the log
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -61,11 +59,8 @@ class FetchOperations(Call[list[Signed]]):
 
 
 def heads_for(log: ControlLog, peer_id: str) -> tuple[str, ...]:
-    """A member may have everything. A former one gets only the proof of its departure."""
-    if log.policy.includes(peer_id):
-        return log.heads
-    former = log.policy.former.get(peer_id)
-    return (former.departure,) if former else ()
+    """A member may have everything. Anyone else gets only the proof that it is none."""
+    return log.heads if log.policy.includes(peer_id) else log.proof_of_exclusion(peer_id)
 
 
 class ControlExchange:

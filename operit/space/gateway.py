@@ -1,5 +1,6 @@
 """Joining, on the side of the Space that is asked: taking requests in, and deciding them."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from operit.link.codec import decode
 from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import FORBIDDEN, OperitError
 from operit.link.methods import Call, Watch, method
+from operit.link.signal import Signal
 from operit.link.world import World
 from operit.space import commands, rules
 from operit.space.commands import Application
@@ -43,11 +45,22 @@ class Promise(msgspec.Struct, frozen=True):
     space_id: str
     role: str
     expires_at: float
+    last_departure: str | None = None  # the node's, when this was promised; a later one revokes the promise
 
 
 class Gateway:
-    def __init__(self, spaces: Spaces, control: ControlStore, world: World) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        is_asking: Callable[[], bool],
+        changed: Signal,
+        control: ControlStore,
+        world: World,
+    ) -> None:
+        """`is_asking`: this node has a request of its own out. `changed` fires when that or a log changes."""
         self._spaces = spaces
+        self._is_asking = is_asking
+        self._changed = changed
         self._world = world
         self._promises = LocalValue[dict[str, Promise]](control, "promises", dict[str, Promise], {})
         self._logging = trio.Lock()
@@ -62,7 +75,9 @@ class Gateway:
         }
 
     async def promise(self, node_id: str, role: str) -> None:
-        promise = Promise(self._spaces.policy.space_id, role, self._world.now() + _PROMISE_SECONDS)
+        policy = self._spaces.policy
+        expires_at = self._world.now() + _PROMISE_SECONDS
+        promise = Promise(policy.space_id, role, expires_at, _last_departure(policy, node_id))
         await self._promises.update(lambda promises: promises | {node_id: promise})
 
     async def admit(self, record: JoinRecord, role: str) -> dict[str, commands.Profile]:
@@ -78,7 +93,7 @@ class Gateway:
             raise OperitError(FORBIDDEN, "A node can apply only for itself.")
         told = None
         while told in (None, "pending"):
-            change = self._spaces.changed.next()
+            change = self._changed.next()
             async with self._logging:
                 verdict = await self._advance(request.application, application)
             if verdict != told:
@@ -134,12 +149,18 @@ class Gateway:
         # It was made for one device, not for a whole Space that comes with it.
         if promise.expires_at < self._world.now() or len(record.application.nodes) > 1:
             return False
-        if not policy.can(self._spaces.own_id, MANAGE):
+        if promise.last_departure != _last_departure(policy, applicant):
+            return False
+        if self._is_asking() or not policy.can(self._spaces.own_id, MANAGE):
             return False
         rules.require_role(policy, promise.role)
         await self.admit(record, promise.role)
         await self._promises.update(lambda promises: {k: v for k, v in promises.items() if k != applicant})
         return True
+
+
+def _last_departure(policy: Policy, node_id: str) -> str | None:
+    return policy.former[node_id].departure if node_id in policy.former else None
 
 
 def newcomers(policy: Policy, record: JoinRecord) -> dict[str, commands.Profile]:

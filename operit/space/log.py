@@ -50,6 +50,14 @@ class Entry(msgspec.Struct, frozen=True):
     as_heir: bool = False  # its author was admin only for want of another
     steps_down: bool = False
 
+    def is_concurrent_with(self, other: "Entry") -> bool:
+        return not (other.bit & self.past or self.bit & other.past)
+
+    def admits(self, node_id: str) -> bool:
+        return (
+            isinstance(self.command, commands.Admit) and node_id in self.command.nodes and not self.rejection
+        )
+
 
 def operation_id(signed: Signed) -> str:
     return blake2b(signed.key + signed.body, digest_size=20, person=b"operit control").hexdigest()
@@ -93,7 +101,9 @@ class ControlLog:
         key, body = operation_id(signed), decode(signed.body, Body)
         if key in self.entries:
             return self.entries[key]
-        if key != self.space_id and (body.space != self.space_id or not body.parents):
+        if (body.space, bool(body.parents)) != (
+            ("", False) if key == self.space_id else (self.space_id, True)
+        ):
             raise OperitError("WRONG_SPACE", "It belongs to another Space.")
         if not all(parent in self.entries for parent in body.parents):
             raise OperitError("BAD_OPERATION", "It follows operations that are missing.")
@@ -126,7 +136,23 @@ class ControlLog:
         return sorted(self.entries.values(), key=_replay_order)
 
     def void(self) -> set[str]:
-        return _void([entry for entry in self.in_replay_order() if not entry.rejection])
+        return void_operations(_claims([entry for entry in self.entries.values() if not entry.rejection]))
+
+    def proof_of_exclusion(self, node_id: str) -> tuple[str, ...]:
+        """With their ancestors, these show a node that it has gone, or that its admission was void."""
+        former = self.policy.former.get(node_id)
+        proof = {former.departure} if former else set()
+        known = self._closure(proof)
+        admissions = [each for each in self.entries.values() if each.admits(node_id) and not each.bit & known]
+        if admissions:
+            void = self.void()
+            revocations = [each for each in self.entries.values() if each.revokes and each.id not in void]
+            for admission in (each for each in admissions if each.id in void):
+                proof |= {
+                    admission.id,
+                    *(each.id for each in revocations if each.is_concurrent_with(admission)),
+                }
+        return tuple(sorted(proof))
 
     @property
     def _everything(self) -> int:
@@ -144,17 +170,23 @@ class ControlLog:
     def _state_of(self, operations: int) -> Policy:
         if (state := self._states.get(operations)) is None:
             state = Policy(self.space_id)
-            for entry in self._standing(operations):
-                _apply(state, entry)
+            for entry, clean in self._standing(operations):
+                _apply(state, entry, clean=clean)
             self._remember(operations, state)
         return state
 
-    def _standing(self, operations: int) -> list[Entry]:
+    def _standing(self, operations: int) -> list[tuple[Entry, bool]]:
+        """Those that aren't void, each with whether its claim is clean."""
         allowed = sorted(
             (each for each in self._entries_in(operations) if not each.rejection), key=_replay_order
         )
-        void = _void(allowed)
-        return [entry for entry in allowed if entry.id not in void]
+        claims = _claims(allowed)
+        void = void_operations(claims)
+        return [
+            (entry, not claims or claims[entry.id].is_clean(void))
+            for entry in allowed
+            if entry.id not in void
+        ]
 
     def _remember(self, operations: int, state: Policy) -> None:
         self._states[operations] = state
@@ -175,8 +207,11 @@ class ControlLog:
         member = before.members[author]
         rests_on = [member.granted_by, before.roles.get(member.role, before.roles[ADMIN]).defined_by]
         if as_heir := member.granted_by is None:
-            causes = [each.id for each in self._standing(entry.past) if isinstance(each.command, _REVOKING)]
-            rests_on = [state.members[author].granted_by, *causes]
+            standing = {each.id: each for each, _ in self._standing(entry.past)}
+            causes = [each for each in standing.values() if isinstance(each.command, _REVOKING)]
+            # A leave always stands, so what counts is whether the leaver's seat was real.
+            seats = [grant for each in causes for grant in each.rests_on if grant in standing]
+            rests_on = [state.members[author].granted_by, *(each.id for each in causes), *seats]
         reduced = [
             node_id
             for node_id in before.members
@@ -198,32 +233,31 @@ def _replay_order(entry: Entry) -> tuple[int, str]:
     return entry.depth, entry.id
 
 
-def _apply(policy: Policy, entry: Entry) -> None:
+def _apply(policy: Policy, entry: Entry, *, clean: bool = True) -> None:
+    """A revocation that isn't `clean` may be a thief's, so it takes rights away and gives none."""
     assert entry.command is not None
-    if entry.as_heir:  # from here on it is admin in its own right, whomever it appoints
+    if entry.as_heir and clean:  # from here on it is admin in its own right, whomever it appoints
         policy.amend(entry.author, role=ADMIN, granted_by=entry.id)
-    policy.apply(entry.id, entry.author, entry.command)
+    if command := entry.command if clean else policy.without_gains(entry.command):
+        policy.apply(entry.id, entry.author, command)
+    if entry.revokes:
+        policy.demoted |= set(entry.revokes)
     if entry.steps_down:
         policy.unconfirmed |= {entry.author}
 
 
-def _void(allowed: list[Entry]) -> set[str]:
+def _claims(allowed: list[Entry]) -> dict[str, Claim]:
+    """Empty if nothing has been revoked, since all then stand."""
     revocations: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in allowed:
         for node_id in entry.revokes:
             revocations[node_id].append(entry)
     if not revocations:
-        return set()
+        return {}
     claims = {}
     for entry in allowed:
-        threats = [
-            other.id
-            for other in revocations.get(entry.author, ())
-            if not (other.bit & entry.past or entry.bit & other.past)
-        ]
+        threats = [other.id for other in revocations.get(entry.author, ()) if other.is_concurrent_with(entry)]
         # Anyone may always go.
         leaving = isinstance(entry.command, commands.Depart)
-        claims[entry.id] = (
-            Claim((), (), False) if leaving else Claim(entry.rests_on, threats, bool(entry.revokes))
-        )
-    return void_operations(claims)
+        claims[entry.id] = Claim((), ()) if leaving else Claim(entry.rests_on, threats)
+    return claims

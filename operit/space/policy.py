@@ -5,13 +5,14 @@ from typing import Literal, assert_never
 import msgspec
 from msgspec.structs import replace
 
-from operit.api.rights import EXECUTE, MANAGE, RELAY, STORAGE
+from operit.api.rights import CAPABILITIES, EXECUTE, MANAGE, RELAY, STORAGE
 from operit.link.codec import decode
 from operit.space import commands
 from operit.space.commands import Application, Command, Profile
 
 ADMIN = "admin"
 USER = "user"
+NO_ROLE = "(none)"  # after two demotions that disagree. No role can have this name
 
 
 class Role(msgspec.Struct, frozen=True):
@@ -60,6 +61,7 @@ class Policy(msgspec.Struct):
     requests: dict[str, JoinRecord] = {}
     admitted_requests: frozenset[str] = frozenset()
     ever_removed: frozenset[str] = frozenset()
+    demoted: frozenset[str] = frozenset()  # those that another node has ever unseated; the last to inherit
     unconfirmed: frozenset[str] = frozenset()  # admins who left or stepped down, awaiting a `Confirm`
     merges: dict[str, commands.Merge] = {}  # by operation id; they take effect in `settled`
 
@@ -133,6 +135,18 @@ class Policy(msgspec.Struct):
             case _:
                 assert_never(command)
 
+    def without_gains(self, command: Command) -> Command | None:
+        """As much of a revocation as gives nobody a capability."""
+        match command:
+            case commands.SetRole(node, role) if node in self.members and not self.can(node, MANAGE):
+                old, new = self._capabilities(self.members[node].role), self._capabilities(role)
+                return command if new <= old else None if old <= new else commands.SetRole(node, NO_ROLE)
+            case commands.SetCapabilities(role, capabilities) if MANAGE not in self._capabilities(role):
+                return replace(
+                    command, capabilities=tuple(sorted(self._capabilities(role) & {*capabilities}))
+                )
+        return command
+
     def settled(self, *, with_merges: bool = True) -> "Policy":
         """The two rules that need the whole log: who has moved away, and who stands in for a lost admin."""
         policy = self.copy()
@@ -149,6 +163,9 @@ class Policy(msgspec.Struct):
         if not policy.admins():
             users = [node_id for node_id, member in policy.members.items() if member.role == USER]
             storers = [node_id for node_id in policy.members if policy.can(node_id, STORAGE)]
+            # Or an admin that was demoted would only have to backdate the fall of the others.
+            users.sort(key=self.demoted.__contains__)
+            storers.sort(key=self.demoted.__contains__)
             for heir in (users + storers)[:1]:
                 policy.amend(heir, role=ADMIN, granted_by=None)
         return policy
@@ -156,6 +173,10 @@ class Policy(msgspec.Struct):
     def amend(self, node_id: str, **fields: object) -> None:
         if node_id in self.members:
             self.members[node_id] = replace(self.members[node_id], **fields)
+
+    def _capabilities(self, role: str) -> set[str]:
+        held = self.roles[role].capabilities if role in self.roles else ()
+        return set(CAPABILITIES if "*" in held else held)
 
     def _close(self, request: str, state: str) -> None:
         if request in self.requests and request not in self.admitted_requests:

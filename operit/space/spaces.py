@@ -102,17 +102,20 @@ class Spaces:
             await self._settle()
 
     async def absorb(self, space_id: str, operations: Sequence[Signed], sender: str) -> None:
-        """Add a peer's operations. From one that isn't a member, only proofs of departure count."""
+        """Add a peer's operations. From one that isn't a member, only proofs of departure count, and its
+        own void admission, which is what entitles it to hear why.
+        """
         async with self._writing:
             held = self.logs.get(space_id, ControlLog(space_id))
             trial = held.copy()
             problems = await self._world.run_blocking(lambda: _add_valid(trial, operations))
             new = [entry for entry in trial.entries.values() if entry.id not in held.entries]
             if not trial.policy.includes(sender):
-                proofs = [
-                    each.id for each in new if isinstance(each.command, _DEPARTURES) and not each.rejection
-                ]
+                offered = len(new)
+                proofs = [each.id for each in new if _is_departure(each) or each.admits(sender)]
                 new = [entry for entry in trial.with_ancestors(proofs) if entry.id not in held.entries]
+                if len(new) < offered:
+                    problems.append(OperitError("NOT_A_MEMBER", "Its sender is not a member."))
                 trial = held.copy()
                 await self._world.run_blocking(lambda: _add_valid(trial, [entry.signed for entry in new]))
             for problem in problems + [entry.rejection for entry in new if entry.rejection]:
@@ -120,6 +123,8 @@ class Spaces:
             if new:
                 await self._keep(trial, new)
                 self._report_void(held, trial)
+                with trio.CancelScope(shield=True):
+                    await self._heed_pardon(held, trial)
                 await self._settle()
 
     def _policies(self) -> list[Policy]:
@@ -143,6 +148,22 @@ class Spaces:
         await self._control.put(_SHELF, {entry.id: encode(entry.signed) for entry in entries})
         self.logs[grown.space_id] = grown
 
+    async def _heed_pardon(self, old: ControlLog, new: ControlLog) -> None:
+        """What took this node out of a Space has turned out void, so the others there count it in again."""
+        gone = old.policy.former.get(self.own_id)
+        if not gone or self.own_id not in new.policy.members or new.space_id == self._space_id.value:
+            return
+        if gone.departure not in new.void():
+            return  # it has been admitted anew
+        try:
+            # Never back out of a merge: any old admin of that Space could void it, however long after.
+            if gone.moved_to is None and len(self.policy.members) == 1:
+                await self._space_id.set(new.space_id)
+            else:
+                await self._write(new.space_id, commands.Depart())
+        except OperitError as error:
+            log.warning("Could not settle this device's place in the Space %r: %s", new.policy.name, error)
+
     async def _depart(self) -> None:
         if self.own_id in self.logs[self._space_id.value].policy.members:
             await self._write(self._space_id.value, commands.Depart())
@@ -161,7 +182,11 @@ class Spaces:
         It is shielded: the operations are on disk by now, and nothing else would come back to finish.
         """
         with trio.CancelScope(shield=True):
-            last = self.logs.get([self._space_id.value, *self.merge_trail()][-1])
+            *earlier, last_id = self._space_id.value, *self.merge_trail()
+            last = self.logs.get(last_id)
+            if last and earlier and not last.policy.includes(self.own_id):
+                # A log kept from an earlier stay there says nothing, until it has the merge's admission.
+                last = last if _has_admitted(last, self.own_id, earlier[-1]) else None
             if last and self.own_id in last.policy.members:
                 await self._space_id.set(last.space_id)
             elif not self._space_id.value or (last and not last.policy.includes(self.own_id)):
@@ -211,6 +236,15 @@ def _add_valid(target: ControlLog, operations: Sequence[Signed]) -> list[OperitE
         except OperitError as problem:
             problems.append(problem)
     return problems[:16]
+
+
+def _is_departure(entry: Entry) -> bool:
+    return isinstance(entry.command, _DEPARTURES) and not entry.rejection
+
+
+def _has_admitted(target: ControlLog, node_id: str, source: str) -> bool:
+    admissions = (entry.command for entry in target.entries.values() if entry.admits(node_id))
+    return any(isinstance(each, commands.Admit) and each.source == source for each in admissions)
 
 
 def _standing(policy: Policy, node_id: str) -> str:

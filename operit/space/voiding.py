@@ -1,6 +1,6 @@
 """Which operations stand, when some revoke the rights that others were using. No I/O."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -8,7 +8,10 @@ import msgspec
 class Claim(msgspec.Struct, frozen=True):
     rests_on: Sequence[str]  # the operations that gave its author the right; all must stand
     threats: Sequence[str]  # concurrent operations that revoke its author; none may stand
-    revokes: bool
+
+    def is_clean(self, void: Container[str]) -> bool:
+        """False for a revocation that stands only as part of a cycle."""
+        return all(each in void for each in self.threats) and not any(each in void for each in self.rests_on)
 
 
 def void_operations(claims: Mapping[str, Claim]) -> set[str]:
@@ -24,15 +27,16 @@ def void_operations(claims: Mapping[str, Claim]) -> set[str]:
                 stands[key] = False not in verdicts
                 del undecided[key]
         if len(undecided) == before:
-            # Grants are always ancestors, so every cycle passes through a revocation.
-            for key in _closed_cycle(undecided):
-                if claims[key].revokes:
-                    stands[key] = True
-                    del undecided[key]
+            # Grants are always ancestors, so every cycle passes through a threat. A revocation that the
+            # cycle merely rests on is no party to the quarrel, or a thief could tie any number into it.
+            cycle = _closed_cycle(undecided)
+            for key in cycle & {threat for each in cycle for threat in claims[each].threats}:
+                stands[key] = True
+                del undecided[key]
     return {key for key, verdict in stands.items() if not verdict}
 
 
-def _closed_cycle(claims: Mapping[str, Claim]) -> list[str]:
+def _closed_cycle(claims: Mapping[str, Claim]) -> set[str]:
     """Claims that all wait on each other, and on no other. This is the first step of Kosaraju's algorithm."""
     waits_on = {
         key: [other for other in (*claim.rests_on, *claim.threats) if other in claims]
@@ -48,7 +52,7 @@ def _closed_cycle(claims: Mapping[str, Claim]) -> list[str]:
         if key not in seen:
             last_root = key
             _reach(key, awaited_by.__getitem__, seen)
-    return sorted(_reach(last_root, waits_on.__getitem__, set()))
+    return _reach(last_root, waits_on.__getitem__, set())
 
 
 def _reach(start: str, neighbours: Callable[[str], Iterable[str]], seen: set[str]) -> set[str]:
