@@ -29,7 +29,7 @@ export function chatView(signal, chat, branch) {
     { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Conversation" },
     column,
   );
-  const toEnd = stickToEnd(scroll, column);
+  const stick = stickToEnd(scroll, column);
   const input = composer(chat, send, stop);
   foot.setAttribute("role", "status");
 
@@ -128,6 +128,7 @@ export function chatView(signal, chat, branch) {
 
   function showEarlier() {
     const fromEnd = scroll.scrollHeight - scroll.scrollTop;
+    stick(false);
     shown += TURNS_AT_ONCE;
     drawTurns();
     scroll.scrollTop = scroll.scrollHeight - fromEnd;
@@ -211,7 +212,7 @@ export function chatView(signal, chat, branch) {
     if (outcome === "turn_started") queued = []; // what a stopped turn left goes before this one
     justSent = true;
     refresh();
-    toEnd();
+    stick(true);
     return true;
   }
 

@@ -141,7 +141,7 @@ export function copyButton(text) {
   });
 }
 
-/** Keeps a box scrolled to its end as its content grows, until the user scrolls away. */
+/** Keeps a box scrolled to its end as its content grows, until the user scrolls away. Returns a switch. */
 export function stickToEnd(box, content) {
   let stuck = true;
   let top = 0;
@@ -154,8 +154,8 @@ export function stickToEnd(box, content) {
   const observer = new ResizeObserver(settle);
   observer.observe(box);
   observer.observe(content);
-  return () => {
-    stuck = true;
+  return (wanted) => {
+    stuck = wanted;
     settle();
   };
 }

@@ -21,7 +21,7 @@ export function serially(work) {
       while (again) {
         again = false;
         await work().catch((error) => {
-          if (error.code !== "OFFLINE") throw error; // otherwise it runs again once the link is back
+          if (!error.code) throw error; // otherwise the node is going, and this runs again once it is back
         });
       }
     } finally {
