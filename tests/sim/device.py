@@ -21,6 +21,7 @@ from operit.node.options import Options
 from tests.sim.host import RecordingHost
 from tests.sim.model import SimProvider, script
 from tests.sim.network import SimNetwork
+from tests.sim.timeline import SPEAKER
 from tests.sim.world import SimWorld
 
 PORT = 7457
@@ -29,7 +30,8 @@ PORT = 7457
 class Stream:
     """A watch that is read in the background."""
 
-    def __init__(self):
+    def __init__(self, pause=0.0):
+        self.pause = pause  # after each event, for a slow consumer
         self.events = []
         self.error = None
         self.ended = False
@@ -43,6 +45,8 @@ class Stream:
                     async for event in events:
                         self.events.append(event)
                         self.changed.fire()
+                        if self.pause:
+                            await trio.sleep(self.pause)
         except OperitError as error:
             self.error = error
         self.ended = True
@@ -85,10 +89,13 @@ class Device:
     def __repr__(self):
         return self.name
 
-    async def start(self):
+    async def start(self, crash_at=None):
+        """With `crash_at`, it crashes before that many effects, perhaps while it is still starting."""
         self.runs += 1
         self.world = SimWorld(f"{self.sim.seed} {self.name} {self.runs}", self.skew)
         self._scope, self._ended = trio.CancelScope(), trio.Event()
+        if crash_at:
+            self.world.before_effect(crash_at, self.pull_plug)
         await self.sim.nursery.start(self._live)
         return self
 
@@ -143,8 +150,8 @@ class Device:
             await self(request)
         return refusal.value.code
 
-    def watch(self, request):
-        self.sim.nursery.start_soon((stream := Stream()).read, self.node, request)
+    def watch(self, request, pause=0.0):
+        self.sim.nursery.start_soon((stream := Stream(pause)).read, self.node, request)
         return stream
 
     async def new_chat(self, title="test"):
@@ -189,6 +196,8 @@ class Device:
 
     async def _live(self, task_status):
         sim, world = self.sim, self.world
+        self.task = trio.lowlevel.current_task()
+        SPEAKER.set(self.name)
         network = SimNetwork(sim.internet, self.name, world)
         provider = SimProvider(sim.model, self.name, world)
         host = RecordingHost(sim.tool_runs, self.name, world)
@@ -206,6 +215,8 @@ class Device:
             if not world.dead:  # a crashed node's clean-up finds its disk gone
                 raise
         finally:
+            if world.dead and not self.running:
+                task_status.started()
             self.running = False
             self._ended.set()
 

@@ -17,9 +17,10 @@ def script(*steps):
     return MARK + json.dumps(steps, ensure_ascii=False)
 
 
-def say(text, *, pause=0.0, reasoning=""):
-    """A word at a time, `pause` seconds apart."""
-    return {"say": text, "pause": pause, "reasoning": reasoning}
+def say(text, *, pause=0.0, reasoning="", width=0):
+    """A word at a time, `pause` seconds apart, each padded to `width`."""
+    step = {"say": text, "pause": pause, "reasoning": reasoning}
+    return step | {"width": width} if width else step
 
 
 def call(tool, **arguments):
@@ -39,8 +40,9 @@ def switch(device):
     return call("switch_core", node_id=device)
 
 
-def fail(code="MODEL_ERROR"):
-    return {"fail": code}
+def fail(code="MODEL_ERROR", *, after=None):
+    """At once, or `after` a `say` step."""
+    return after | {"then_fail": code} if after else {"fail": code}
 
 
 @dataclass
@@ -98,9 +100,12 @@ class SimProvider:
                 ToolCall(self._model.new_call_id(), name, json.dumps(given)) for name, given in step["calls"]
             ]
             return Message("assistant", calls=tuple(calls))
-        for kind, text in (("reasoning", step["reasoning"]), ("text", step["say"])):
+        said = " ".join(word.ljust(step.get("width", 0), ".") for word in step["say"].split(" "))
+        for kind, text in (("reasoning", step["reasoning"]), ("text", said)):
             for index, word in enumerate(text.split(" ") if text else ()):
                 await trio.sleep(step["pause"])
                 await self._world.awake()
                 await emit(Piece(kind, " " * bool(index) + word))
-        return Message("assistant", step["say"], reasoning=step["reasoning"])
+        if "then_fail" in step:
+            raise OperitError(step["then_fail"], "The model broke off, as scripted.")
+        return Message("assistant", said, reasoning=step["reasoning"])

@@ -32,6 +32,7 @@ class SimWorld(World):
         self.woke = Signal()
         self.before_disk = None  # called before each piece of disk work; it may raise
         self.after_disk = None
+        self._fuses = []
         self._random = random.Random(seed)
 
     def now(self):
@@ -40,12 +41,24 @@ class SimWorld(World):
     def random_bytes(self, count):
         return self._random.randbytes(count)
 
+    def before_effect(self, count, action):
+        """Call `action` just before the node's `count`th next use of its disk, network, model or tools."""
+        self._fuses.append([count, action])
+
     async def awake(self):
         """Whatever reaches outside the node waits here first, so a sleeping or dead one does nothing."""
         await trio.lowlevel.checkpoint()
+        for fuse in self._fuses[:]:
+            fuse[0] -= 1
+            if fuse[0] <= 0:
+                self._fuses.remove(fuse)
+                fuse[1]()
         await self.woke.until(lambda: self.dead or not self.asleep)
         if self.dead:
             raise OperitError("STORAGE_ERROR", "The simulated node has crashed.")
+
+    async def run_brief(self, work):
+        return await self.run_blocking(work)
 
     async def run_blocking(self, work):
         # Inline, since the test clock would jump over work on a thread.

@@ -1,0 +1,26 @@
+"""What a device's disk holds, read without the product's help."""
+
+import sqlite3
+from contextlib import closing
+
+import msgspec
+
+
+class Contents:
+    def __init__(self, device):
+        self.changes, self.erased = [], set()
+        runtime = device.identity.runtime
+        self.blobs = {path.name for path in runtime.glob("blobs/*")}
+        if (path := runtime / "data.db").exists():
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+                self.changes = db.execute("SELECT kind, body FROM changes").fetchall()
+                self.erased = {scope for (scope,) in db.execute("SELECT scope FROM erased")}
+        self._text = b"".join(body for _, body in self.changes)
+
+    def __contains__(self, mark):
+        return mark.encode() in self._text
+
+    def entries(self):
+        """Of the chats that have not been deleted, by id."""
+        bodies = [body for kind, body in self.changes if kind == "chat.entry" and body[0]]
+        return {entry["id"]: entry for entry in map(msgspec.msgpack.decode, bodies)}

@@ -1,0 +1,61 @@
+"""What the users of a simulated Space were told, which the checkers then hold the Space to."""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.sim.disks import Contents
+
+
+@dataclass
+class Write:
+    """One that was acknowledged. Its mark is text that is in no other."""
+
+    mark: str
+    scope: str = ""  # the chat or memory whose deletion takes it along
+    beats: str | None = None  # the value that its writer had just read
+    replaceable: bool = False
+
+
+@dataclass
+class Viewing:
+    """One turn as one user saw it, over as many connections as that took."""
+
+    mark: str
+    chat: str
+    events: list = field(default_factory=list)
+
+
+class Ledger:
+    def __init__(self):
+        self.chats = {}  # id -> name
+        self.memories = []
+        self.writes = []
+        self.deleted = set()  # acknowledged
+        self.maybe_deleted = set()  # asked for
+        self.viewings = []
+        self.tried = set()  # (device, chat): a turn completed in its group once all had healed
+        self.cancels = []  # (chat, asked at, confirmed at)
+        self.moved_at = {}  # chat -> when a user first moved it by hand
+        self.errors = []  # every one that a user was shown
+        self.restored = set()  # devices
+        self.restored_at = math.inf
+        self.overwritten_entries = {}  # that were on a disk until a backup replaced it
+        self.disks_failed = False
+        self.counts = Counter()
+        self._marks = itertools.count(1)
+
+    def new_mark(self, chat=None):
+        return f"<{self.chats.get(chat, 'm')}:{next(self._marks)}>"
+
+    def forgive_restore(self, before, devices):
+        """A backup has replaced a disk that held `before`. What only that disk had is gone for good."""
+        disks = [Contents(device) for device in devices]
+        self.writes = [
+            write
+            for write in self.writes
+            if write.mark not in before or any(write.mark in disk for disk in disks)
+        ]
+        self.deleted -= before.erased.difference(*(disk.erased for disk in disks))
+        self.overwritten_entries |= before.entries()

@@ -1,0 +1,39 @@
+"""From a seed to a plan: the Space, and what is done to it when. Plain data, so a test can write its own."""
+
+import random
+from dataclasses import dataclass, field
+
+from tests.sim.faults import FAULTS
+from tests.sim.membership import MEMBERSHIP
+from tests.sim.topologies import SHAPES
+from tests.sim.work import WORK
+
+
+@dataclass
+class Plan:
+    seed: int = 0
+    shape: str = "line"
+    roles: tuple[str, ...] = ("admin", "user", "user")
+    shared_model: bool = True
+    faults: list = field(default_factory=list)  # (time, function)
+    work: list = field(default_factory=list)
+    reunite: bool = False  # afterwards, those who have left are asked back
+
+
+def random_plan(seed):
+    """Each plan has only some kinds of fault: with all at once, few turns would get far enough to go wrong."""
+    rng = random.Random(seed)
+    others = rng.choices(["user", "admin", "relay", "courier", "edge"], [10, 2, 1, 2, 2], k=rng.randint(1, 4))
+    others.insert(rng.randint(0, len(others)), "user")
+    seconds = rng.choice([8, 20, 40])
+    kinds = rng.sample(FAULTS, rng.randint(1, 6))
+    faults = [(rng.uniform(0, seconds), rng.choice(kinds)) for _ in range(rng.randint(3, 10))]
+    share = rng.choice([0, 0, 0.3, 2])
+    mix = WORK | {change: share * weight for change, weight in MEMBERSHIP.items()}
+    work = []
+    for action in rng.choices(list(mix), list(mix.values()), k=rng.randint(20, 40)):
+        # Races need things to happen within a few round trips of each other.
+        beside = rng.choice([*faults, *work])[0] + rng.choice([0, 0.003, 0.03, 0.3]) * rng.random()
+        work.append((rng.choice([beside, rng.uniform(0, seconds)]), action))
+    shape = rng.choice(list(SHAPES))
+    return Plan(seed, shape, ("admin", *others), rng.random() < 0.75, faults, work, rng.random() < 0.7)

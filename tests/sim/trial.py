@@ -1,0 +1,258 @@
+"""One plan from start to end: form the Space, work under faults, heal, and check."""
+
+import gc
+import hashlib
+import random
+import traceback
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+import trio
+
+from operit.api.settings import AddMemory, AddModel, UseModel
+from operit.api.space import CancelJoin, ListRequests, Reject
+from operit.api.turns import Send
+from operit.link.errors import OperitError
+from tests.sim import state_checkers as state
+from tests.sim.history_checkers import HISTORY_CHECKERS, Violation, require
+from tests.sim.ledger import Ledger
+from tests.sim.model import say, script
+from tests.sim.simulation import MODEL_URL, open_simulation
+from tests.sim.timeline import Timeline
+from tests.sim.topologies import SHAPES, admit, form_space
+from tests.sim.work import new_chat
+from tests.sim.world import run_simulated
+
+NAMES = ["ash", "birch", "cedar", "elm", "fir", "oak"]
+HEALING_SECONDS = 150  # the longest redial, then the longest sync backoff, twice over
+
+
+@dataclass
+class Outcome:
+    seed: int
+    failure: str | None
+    checker: str | None
+    timeline: str
+    trace: str  # a hash of the timeline, and of every byte between two machines
+    counts: Counter
+
+
+class Trial:
+    """Faults, work and checkers know this as `space`."""
+
+    def __init__(self, plan):
+        self.plan = plan
+        self.timeline, self.ledger = Timeline(), Ledger()
+        self.note = self.timeline.note
+        self.slow = set()  # the devices whose clients read slowly
+        self.packets = []
+        self._rng = random.Random(plan.seed)
+
+    def neighbours(self, device):
+        return [b if a is device else a for a, b in self.links if device in (a, b)]
+
+    async def attempt(self, who, action, *arguments):
+        try:
+            await action(*arguments)
+        except OperitError as error:
+            self.ledger.errors.append(error)
+            self.note(who, f"{action.__name__.strip('_')} fails with {error.code}: {error}")
+
+    async def run(self):
+        with self.timeline.listening():
+            async with open_simulation(self.plan.seed) as self.sim:
+                try:
+                    await self._form()
+                    await self._work_under_faults()
+                    await self._check()
+                finally:
+                    self._count()
+
+    async def _form(self):
+        plan, rng = self.plan, self._rng
+        self.devices = devices = [await self.sim.device(name) for name in NAMES[: len(plan.roles)]]
+        self.power = {device: trio.Lock() for device in devices}
+        pairs = SHAPES[plan.shape](len(devices), rng)
+        self.links = [tuple(rng.sample([devices[a], devices[b]], 2)) for a, b in pairs]  # either may dial
+        roles = dict(zip(devices, plan.roles, strict=True))
+        for device in devices:
+            self.timeline.name(device.id, device.name)
+        for link in self.links:
+            self.sim.cable(*link).tap = self.packets
+        await form_space(self.sim, devices, self.links, roles)
+        await self._add_model(devices[0], "first", share=plan.shared_model)
+        for _ in range(2):
+            await new_chat(self, rng, devices[0])
+        await trio.sleep(0.5)
+        self.timeline.moments.clear()
+        self.note("", f"{plan.shape} of {roles}, linked {', '.join(f'{a}-{b}' for a, b in self.links)}")
+
+    async def _add_model(self, device, name, *, share):
+        await device(AddModel(name, "openai", MODEL_URL, name, "shared" if share else "lent", share=share))
+        await device(UseModel(name))
+
+    async def _work_under_faults(self):
+        async def fault(at, strike, rng):
+            await trio.sleep(at)
+            self.ledger.counts[f"fault {strike.__name__}"] += 1
+            await strike(self, rng)
+
+        async def work(at, action, rng):
+            await trio.sleep(at)
+            if devices := [each for each in self.devices if each.running and not each.world.asleep]:
+                self.ledger.counts[f"work {action.__name__}"] += 1
+                await self.attempt(device := rng.choice(devices), action, self, rng, device)
+
+        async with trio.open_nursery() as watchers:
+            for device in self.devices:
+                watchers.start_soon(state.watch_containment, device)
+            async with trio.open_nursery() as users:
+                for at, action in self.plan.work:
+                    users.start_soon(work, at, action, random.Random(self._rng.random()))
+                async with trio.open_nursery() as faults:
+                    faults.start_soon(trio.sleep, max((at for at, _ in self.plan.work), default=0))
+                    for at, strike in self.plan.faults:
+                        faults.start_soon(fault, at, strike, random.Random(self._rng.random()))
+                self.note("", "every fault has ended")
+                await self._settled()
+                await self._lend_no_more()
+                users.cancel_scope.relative_deadline = 2 * HEALING_SECONDS
+            require(not users.cancel_scope.cancelled_caught, "progress", "a user's request never ended")
+            watchers.cancel_scope.cancel()
+
+    async def _lend_no_more(self):
+        """A turn rightly waits for ever for a lender that is out of reach, so give each group a key."""
+        for device in self.devices if not self.plan.shared_model else ():
+            with suppress(OperitError):
+                await self._add_model(device, "second", share=True)
+
+    async def _settled(self, *, thoroughly=False):
+        deadline, pause = trio.current_time() + HEALING_SECONDS, 0.1
+        while True:
+            await trio.sleep(pause := min(2 * pause, 5))
+            try:
+                await state.check_links(self)
+                survey = await state.Survey.of(self)
+                state.check_policy(survey)
+                state.check_routes(survey)
+                await state.check_digests(survey)
+                if thoroughly:
+                    await state.check_data(survey)
+                return survey
+            except (Violation, OperitError):
+                if trio.current_time() > deadline:
+                    raise
+
+    async def _check(self):
+        await self._close_requests()
+        if self.plan.reunite:
+            await self._reunite()
+        await self._until_idle()
+        survey, marks = await self._settled(), []
+        self.note("", f"settled, in the groups {survey.groups()}")
+        for group in survey.groups():
+            await group[0](AddMemory(mark := self.ledger.new_mark()))
+            marks.append((group, mark))
+            await self._try_every_chat(survey, group)
+        await self._settled(thoroughly=True)
+        state.check_containment(survey, marks)
+        for checker in HISTORY_CHECKERS:
+            checker(self)
+        await self._compare_with_restarted(survey)
+
+    async def _close_requests(self):
+        for device in self.devices:
+            with suppress(OperitError):
+                await device(CancelJoin())
+        await trio.sleep(0.5)
+
+    async def _reunite(self):
+        """Whatever has gone before, a device on its own can join a neighbour whose admin is there."""
+        survey = await self._settled()
+        for guest in self.devices:
+            for gateway in self.neighbours(guest) if len(survey.views[guest].members) == 1 else ():
+                admins = [each for each in survey.distances(gateway) if survey.views[each].can(each, "*")]
+                if admins and survey.views[guest].can(guest, "*") and len(survey.views[gateway].members) > 1:
+                    self.note(guest, f"is asked back through {gateway}, by {admins[0]}")
+                    for request in await admins[0](ListRequests()):
+                        await admins[0](Reject(request.node_id))
+                    await admit(self.sim, guest, gateway, admins[0], "user")
+                    survey = await self._settled()
+                    break
+
+    async def _until_idle(self):
+        async def is_idle():
+            work = [(await device.status()).open for device in self.devices]
+            return not any(each.executions or each.forwarded for each in work)
+
+        await self._lend_no_more()
+        try:
+            await self.sim.eventually(is_idle, HEALING_SECONDS)
+        except AssertionError:
+            raise Violation("leaks", "a turn or a forwarded stream never ended") from None
+
+    async def _try_every_chat(self, survey, group):
+        """Whatever has happened to it, a chat takes another turn."""
+        runners = [device for device in group if survey.views[device].can(device, "runtime.execute")]
+        for chat in self.ledger.chats if runners else ():
+            device, mark = self._rng.choice(runners), self.ledger.new_mark(chat)
+            self.note(device, f"sends {mark}, to see that the chat still works")
+            turn = device.watch(Send(chat, script(say(mark))))
+            turn.scope.relative_deadline = HEALING_SECONDS
+            await turn.rest()
+            require(turn.error or turn.of("turn_finished"), "progress", f"{mark} never ended")
+            # The one has been deleted or made elsewhere. The other is for a user to mend, by design.
+            if turn.status not in ("UNKNOWN_CHAT", "BINDING_INVALID", "NO_MODEL"):
+                require(turn.status == "completed", "progress", f"{mark}: {turn.error or turn.events[-1]}")
+                self.ledger.tried.add((group[0], chat))
+
+    async def _compare_with_restarted(self, before):
+        used = await state.steady_census(self)
+        self.note("", "every node is restarted")
+        for device in self.devices:
+            await device.stop()
+        for device in self.devices:
+            await device.start()
+        for device, view in (await self._settled()).views.items():
+            was = before.views[device].policy
+            require(view.policy == was, "policy", f"{device} had {was}, and after a restart {view.policy}")
+        state.check_nothing_left(used, await state.steady_census(self))
+
+    def _count(self):
+        counts, runs = self.ledger.counts, self.sim.tool_runs
+        events = [event for viewing in self.ledger.viewings for event in viewing.events]
+        counts.update(
+            {
+                f"shape {self.plan.shape}": 1,
+                "seconds": round(trio.current_time()),
+                "nodes": len(self.plan.roles),
+                "turns": len({event.turn_id for event in events if event.turn_id}),
+                "handoffs": len({event.cursor for event in events if event.event == "handoff"}),
+                "takeovers": sum("log: Took" in what for _, _, what in self.timeline.moments),
+                "tool calls": len(runs),
+                "model requests": len(self.sim.model.requests),
+                "acknowledged writes": len(self.ledger.writes),
+            }
+        )
+        counts.update(f"ending {event.status}" for event in events if event.status)
+        counts.update(f"error {error.code}" for error in self.ledger.errors)
+
+
+def run_plan(plan):
+    trial, failure, checker = Trial(plan), None, None
+    # When the collector runs differs between processes, and Trio starts a task for each generator that it frees.
+    gc.disable()
+    try:
+        run_simulated(trial.run, seed=plan.seed)
+    except Exception as error:
+        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+            (error,) = error.exceptions
+        checker = getattr(error, "checker", "crash")
+        failure = str(error) if isinstance(error, Violation) else "".join(traceback.format_exception(error))
+        failure = trial.timeline.readable(failure)
+    finally:
+        gc.enable()
+    timeline = str(trial.timeline)
+    trace = hashlib.sha256(timeline.encode() + b"".join(trial.packets)).hexdigest()[:16]
+    return Outcome(plan.seed, failure, checker, timeline, trace, trial.ledger.counts)
