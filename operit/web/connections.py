@@ -36,9 +36,9 @@ async def serve_connections(listener: socket.socket, tls: ssl.SSLContext | None,
         if len(open_streams) >= MAX_CONNECTIONS:
             return
         open_streams.add(stream)
-        secured: Any = tls and trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
+        wire: Any = trio.SSLStream(stream, tls, server_side=True, https_compatible=True) if tls else stream
         try:
-            await TCPServer(wrapped, config, context, {}, secured or stream).run()
+            await TCPServer(wrapped, config, context, {}, wire).run()
         except Exception:
             log.debug("A browser's connection failed", exc_info=True)  # strangers mustn't fill the log
         finally:

@@ -27,6 +27,14 @@ class _Attempt:
         self.settings = settings
         self.outcome = Latest[PageLink | OperitError | None](None)
 
+    async def link(self) -> PageLink:
+        """Once it is served. Raises if it can't be."""
+        while (outcome := self.outcome.value) is None:
+            await self.outcome.next().wait()
+        if isinstance(outcome, OperitError):
+            raise outcome
+        return outcome
+
 
 class PageKeeper:
     def __init__(self, identity: Identity) -> None:
@@ -63,10 +71,7 @@ class PageKeeper:
             with trio.CancelScope(shield=True):
                 try:
                     self._wanted.publish(attempt := _Attempt(new))
-                    await attempt.outcome.until(lambda: attempt.outcome.value)
-                    if not isinstance(link := attempt.outcome.value, PageLink):
-                        assert link
-                        raise link
+                    link = await attempt.link()
                     # With the port that it got, so that a bookmark lasts.
                     attempt.settings = replace(new, exposure=replace(new.exposure, listen=link.listen))
                     await self._save(attempt.settings)
@@ -87,11 +92,10 @@ class PageKeeper:
             await self._load()
             if not (attempt := self._wanted.value):
                 return PageState(False, None, None)
-            await attempt.outcome.until(lambda: attempt.outcome.value)
-        error = attempt.outcome.value
-        return PageState(
-            True, attempt.settings.exposure.listen, error.message if isinstance(error, OperitError) else None
-        )
+            try:
+                return PageState(True, (await attempt.link()).listen, None)
+            except OperitError as error:
+                return PageState(True, attempt.settings.exposure.listen, error.message)
 
     async def _keep(self, attempt: _Attempt) -> None:
         """Whatever goes wrong with the page, the node runs on."""

@@ -55,6 +55,7 @@ def test_the_service_replaces_a_running_node_and_is_what_later_starts_it(managed
     assert managed("status")["name"] == "spare"
     assert managed("service", "status")["running"]
     managed("stop")
+    assert managed.refuses("identity", "rename", "default", "other") == "SERVICE_INSTALLED"
     assert managed("status", OPERIT_NO_AUTOSTART="")["node_id"] == managed.id
 
     assert managed("service", "uninstall") == {"removed": True}

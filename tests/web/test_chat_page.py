@@ -1,6 +1,8 @@
 """Chats in a real browser, against real nodes."""
 
 import json
+import socket
+from urllib.parse import urljoin
 
 from playwright.sync_api import expect
 
@@ -130,7 +132,7 @@ def test_stop_resume_move_rename_and_delete(page, link, laptop, server):
 HOSTILE = """<script>window.owned = 1</script><img src=x onerror="window.owned = 1"><iframe src="/frame"></iframe>
 
 [click](javascript:window.owned=1) [data](data:text/html,x) [cased](JaVaScRiPt:1) [local](/link)
-![pixel](http://127.0.0.1:9/pixel.png) [quote](https://example.net/"onmouseover="window.owned=1)
+![pixel](PIXEL) [quote](https://example.net/"onmouseover="window.owned=1)
 
 ```"><script>window.owned = 1</script>
 </pre><svg onload="window.owned = 1">
@@ -151,9 +153,11 @@ def test_a_hostile_message_stays_text(page, link, laptop, tmp_path):
         "`" * 19000,
         "|a" * 900 + "\n|-|-",
     ]
+    pixel = urljoin(link, "/pixel.png")  # our own server, but outside the page
+    said = HOSTILE.replace("PIXEL", pixel)
     messages = [
         {"role": "user", "content": HOSTILE},
-        {"role": "assistant", "content": HOSTILE + "\n\n".join(knots), "tool_calls": [call]},
+        {"role": "assistant", "content": said + "\n\n".join(knots), "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": HOSTILE},
     ]
     chat = import_chat(laptop, tmp_path, {"title": HOSTILE[:90], "messages": messages})
@@ -202,6 +206,7 @@ def test_a_long_chat_shows_its_end_first(page, link, laptop, tmp_path):
 
 def test_taking_over_from_a_lost_device_leaves_a_branch_to_continue(page, tmp_path, model_url):
     home, away = Device(tmp_path, "home").launch(), Device(tmp_path, "away").launch()
+    (deaf := socket.socket()).bind(("127.0.0.1", 0))
     try:
         home.ready()("model", "add", "m", "--api", "openai", "--url", model_url, "--model", "m", "--share")
         away.ready()("permissions", "mode", "allow")
@@ -212,7 +217,7 @@ def test_taking_over_from_a_lost_device_leaves_a_branch_to_continue(page, tmp_pa
         page.get_by_role("link", name="Live log").wait_for()
         chat = page.url.rpartition("/")[2]
 
-        home("pair", "address", "away", "127.0.0.1:9")
+        home("pair", "address", "away", f"127.0.0.1:{deaf.getsockname()[1]}")
         home("stop")
         expect(page.locator("#connection")).to_contain_text("Reconnecting")
         (away.workspace / "go").touch()
@@ -231,5 +236,6 @@ def test_taking_over_from_a_lost_device_leaves_a_branch_to_continue(page, tmp_pa
         send(page, "Forked")
         expect(page.locator(".markdown")).to_have_text(["Finished.", "You said: Forked"])
     finally:
+        deaf.close()
         home.close()
         away.close()

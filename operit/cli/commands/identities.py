@@ -6,6 +6,7 @@ from contextlib import suppress
 import click
 
 from operit.access.home import Home, Identity
+from operit.cli.background import service_of
 from operit.cli.framework import Group, standalone
 from operit.cli.output import Output, bold
 from operit.link.errors import OperitError
@@ -97,6 +98,11 @@ def remove(current: Identity, out: Output, name: str, yes: bool) -> None:
 
 
 def _require_stopped(it: Identity) -> None:
+    if service_of(it).file.exists():  # at the next login, it would make the identity anew
+        raise OperitError(
+            "SERVICE_INSTALLED",
+            f"It has a service. Run `operit service uninstall --identity {it.name}` first.",
+        )
     # The lock can't be held meanwhile: it is in the folder, which Windows wouldn't then move or delete.
     with identity_lock(it):
         pass

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -85,6 +86,8 @@ async def _serve(identity: Identity, options: Options, out: Output) -> None:
         from operit.node.node import run_node  # slow, so signals are caught first
         from operit.web.keeper import PageKeeper
 
+        # SQLite's thread takes the interpreter back after each statement, and by default waits 5 ms for it.
+        sys.setswitchinterval(0.0005)
         page = PageKeeper(identity)
         async with trio.open_nursery() as nursery:
             ready = await nursery.start(partial(run_node, identity, options, guests=[page]))

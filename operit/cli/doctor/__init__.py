@@ -1,1 +1,1 @@
-"""`operit doctor`: each check turns facts into findings, and changes nothing."""
+"""`operit doctor`: each check turns facts into findings, and mends nothing."""
