@@ -11,6 +11,7 @@ from operit.host.tools import Workplace
 from operit.store.store import Store
 
 _MEMORY_CHARACTERS = 6000  # the newest that fit; the rest are found with search_memory
+_MAX_MEMORIES = 200
 
 _ROLE = """\
 You are Operit, an agent that works on the user's own devices. Your tools act on the device that \
@@ -25,11 +26,11 @@ async def system_prompt(
 ) -> str:
     def read(db: Connection) -> tuple[dict[str, str], list[str]]:
         keys = {device.node_id: f"{DEVICE_DESCRIPTION}.{device.node_id}" for device in topology.nodes}
-        return {node: CONFIG.get(db, key) or "" for node, key in keys.items()}, list(
-            MEMORIES.all(db).values()
+        return {node: CONFIG.get(db, key) or "" for node, key in keys.items()}, MEMORIES.latest(
+            db, _MAX_MEMORIES
         )
 
-    descriptions, memories = await store.read(read)
+    descriptions, memories = await store.peek(read)
     devices = {device.node_id: _describe(device, descriptions[device.node_id]) for device in topology.nodes}
     here = devices.pop(topology.current_node_id)
     skills = [f"- {name}: {description}" for name, description in (await library.skills()).items()]
@@ -55,9 +56,9 @@ def _describe(device: Device, description: str) -> str:
 def _newest(memories: Sequence[str]) -> str:
     lines: list[str] = []
     room = _MEMORY_CHARACTERS
-    for memory in reversed(memories):
-        if (room := room - len(memory)) < 0:
-            lines.append(f"({len(memories) - len(lines)} older ones: use search_memory)")
+    for memory in memories:
+        if (room := room - len(memory)) < 0 or len(lines) == _MAX_MEMORIES - 1:
+            lines.append("(For older ones, use search_memory.)")
             break
         lines.append(f"- {memory}")
     return "\n".join(reversed(lines))

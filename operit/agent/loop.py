@@ -73,7 +73,7 @@ class Loop:
         overflowed = compacted = told = False
         while True:
             await transcript.checkpoint(take_queued=True)
-            profile = await self._store.read(lambda db: model_of(db, transcript.continuation.chat))
+            profile = await self._store.peek(lambda db: model_of(db, transcript.continuation.chat))
             specs = await self._tools.specs()
             fixed = len(self._system) + sum(len(spec.description) + len(spec.parameters) for spec in specs)
             try:

@@ -15,7 +15,15 @@ from operit.agent.line import Marks, Pen, result_of, unanswered
 from operit.api.messages import Message
 from operit.data.entries import Entry, Finished, HandedOff
 from operit.data.turns import Continuation, is_cancelled, save_continuation, waiting_messages
-from operit.journal.sessions import Reasoning, SessionEvent, SessionStore, StepStarted, Text, ToolStarted
+from operit.journal.sessions import (
+    Noted,
+    Reasoning,
+    SessionEvent,
+    SessionStore,
+    StepStarted,
+    Text,
+    ToolStarted,
+)
 from operit.link.messages import Binding
 from operit.link.signal import Signal
 from operit.link.world import World
@@ -39,11 +47,12 @@ class Stopped(Exception):
         self.ending = ending
 
 
-class Tail(msgspec.Struct, frozen=True):
+class Tail(msgspec.Struct):
     """Where in the journal the step under way begins, and the depth that its entry will have."""
 
     depth: int
     offset: int
+    latest: int = -1  # the offset of its latest event for watchers
 
 
 def reason_to_stop(db: Connection, continuation: Continuation) -> Finished | None:
@@ -120,6 +129,11 @@ class Transcript:
                 self._take_queued(transaction, pen, added)
             return stop
 
+        def is_all_clear(db: Connection) -> bool:
+            return not (reason_to_stop(db, self.continuation) or waiting_messages(db, self.continuation.chat))
+
+        if len(self.line) == self._committed and await self._store.peek(is_all_clear):
+            return
         if stop := await self._commit(after=check):
             raise Stopped(stop)
 
@@ -129,8 +143,10 @@ class Transcript:
 
     async def journal(self, event: SessionEvent) -> None:
         self.in_tool |= isinstance(event, ToolStarted)
-        await self._sessions.append(self.continuation.chat, event)
-        self._progress.fire()
+        offset = await self._sessions.append(self.continuation.chat, event)
+        if self.tail and isinstance(event, Text | Reasoning | Noted):
+            self.tail.latest = offset
+            self._progress.fire()
 
     async def stream(self, piece: Piece) -> None:
         self._pieces.append(piece)

@@ -5,9 +5,8 @@ from sqlite3 import Connection
 import msgspec
 
 from operit.api.messages import Message
-from operit.data.entries import Entry, Id, Tree, last_of_turn, load
+from operit.data.entries import Id
 from operit.link.codec import decode
-from operit.link.errors import OperitError
 from operit.store.domain import Change, Domain, Source, fingerprint
 
 
@@ -81,13 +80,6 @@ def save_continuation(db: Connection, continuation: Continuation) -> None:
     latest = last_continuation(db, continuation.chat)
     if latest is None or latest.version <= continuation.version:
         db.execute("REPLACE INTO continuations VALUES (?, ?, ?, ?, ?)", msgspec.structs.astuple(continuation))
-
-
-def line_of(db: Connection, continuation: Continuation) -> list[Entry]:
-    """From the chat's start to where the continuation has got."""
-    if (last := last_of_turn(db, continuation.chat, continuation.turn)) is None:
-        raise OperitError("DELETED", "The chat has been deleted.")
-    return list(load(db, Tree(db, continuation.chat).line(last.id)))
 
 
 def _apply_queued(db: Connection, queued: Queued, source: Source) -> None:

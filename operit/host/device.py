@@ -19,7 +19,7 @@ from operit.host.mcp_keeper import TOOL_PREFIX
 from operit.host.mcp_servers import McpServers
 from operit.host.paths import Fence, holds_home, in_git_folder, resolve
 from operit.host.permissions import Permissions
-from operit.host.policy import Action, denied_paths
+from operit.host.policy import Action, decide, denied_paths
 from operit.host.projects import Projects
 from operit.host.sharing import SharedFiles
 from operit.host.tasks import Tasks
@@ -108,33 +108,54 @@ class DeviceHost:
                 "UNKNOWN_TOOL", f"This device has no tool {call.name[:80]!r}. Use a listed one."
             )
         arguments = parse_arguments(call, tool.arguments)
-        folder, _ = await self._world.run_blocking(partial(self.projects.locate, job.project))
-        examine = partial(self._world.run_blocking, partial(_action, tool, arguments, folder))
-        action = await examine()
+        policy = self.permissions.policy
+        examine = partial(self._world.run_blocking, partial(self._examine, tool, arguments, job.project))
+        seen = await examine()
+        action, folder, path = seen.action, seen.folder, seen.path
         attempt = Attempt(action, job, _describe(tool, arguments, action, folder))
-        on_files = tool.access in ("read", "write")
-        path = Path(action.subject) if on_files else folder
-        if on_files:
-            try:
-                await self._world.run_blocking(lambda: Fence([self._runtime]).check(path))
-            except OperitError:
-                self._gate.refuse(attempt, "runtime folder")
-                raise
+        if seen.in_runtime:
+            self._gate.refuse(attempt, "runtime folder")
+            raise seen.in_runtime
 
         async def work() -> ToolResult:
-            closed = [self._runtime, *denied_paths(self.permissions.policy, tool.name)]
-            fence = await self._world.run_blocking(partial(Fence, closed))
-            if on_files:
-                # A question can wait for hours, and a link be changed meanwhile.
-                if await examine() != action:
-                    raise OperitError("PATH_CHANGED", f"That path no longer leads to {path}. Try again.")
-                await self._world.run_blocking(partial(fence.check, path))
+            # A question can wait for hours, and a link or a rule be changed meanwhile.
+            now = (
+                await examine()
+                if decide(policy, action).decision == "ask" or policy != self.permissions.policy
+                else seen
+            )
+            if now.action != action:
+                raise OperitError("PATH_CHANGED", f"That path no longer leads to {path}. Try again.")
+            if now.refusal:
+                raise now.refusal
             environment = partial(self.environment.variables, job.chat_id)
-            use = Use(job, folder, path, fence, self._world, self.tasks, self._shared, environment)
+            use = Use(job, folder, path, now.fence, self._world, self.tasks, self._shared, environment)
             result = await tool.run(arguments, use)
             return ToolResult(True, result) if isinstance(result, str) else result
 
         return await self._gate.run(attempt, work)
+
+    def _examine(self, tool: Tool, arguments: msgspec.Struct, project: str | None) -> "_Findings":
+        """All that a call needs from the file system before it runs. It blocks."""
+        folder, _ = self.projects.locate(project)
+        action = _action(tool, arguments, folder)
+        fence = Fence([self._runtime, *denied_paths(self.permissions.policy, tool.name)])
+        if tool.access not in ("read", "write"):
+            return _Findings(action, folder, folder, fence)
+        path = Path(action.subject)
+        refusal = fence.refusal(path)
+        return _Findings(
+            action, folder, path, fence, refusal, refusal and Fence([self._runtime]).refusal(path)
+        )
+
+
+class _Findings(msgspec.Struct, frozen=True):
+    action: Action
+    folder: Path
+    path: Path
+    fence: Fence
+    refusal: OperitError | None = None
+    in_runtime: OperitError | None = None  # a refusal that no mode or rule could lift
 
 
 def _action(tool: Tool, arguments: msgspec.Struct, folder: Path) -> Action:

@@ -33,12 +33,17 @@ class Fence:
         return str(path) in self.closed or _identity(path) in self._identities
 
     def check(self, resolved: Path) -> None:
-        if any(self.bars(path) for path in (resolved, *resolved.parents)):
-            raise OperitError(
-                FORBIDDEN,
-                f"{resolved} is in Operit's runtime folder or under a deny rule, and file tools never "
-                "go there. Work with another path.",
-            )
+        if refusal := self.refusal(resolved):
+            raise refusal
+
+    def refusal(self, resolved: Path) -> OperitError | None:
+        if not any(self.bars(path) for path in (resolved, *resolved.parents)):
+            return None
+        return OperitError(
+            FORBIDDEN,
+            f"{resolved} is in Operit's runtime folder or under a deny rule, and file tools never "
+            "go there. Work with another path.",
+        )
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

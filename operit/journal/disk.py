@@ -49,15 +49,15 @@ class Disk:
         if chat_id in self.deleted_chats:
             raise OperitError("CHAT_DELETED", "That chat was deleted. Start a new one.")
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run(self, work: Callable[[], T], *, brief: bool = False) -> T:
         with self._explained():
-            return await self.world.run_blocking(work)
+            return await (self.world.run_brief if brief else self.world.run_blocking)(work)
 
-    async def write(self, key: str, log: LogFile, work: Callable[[], T]) -> T:
+    async def write(self, key: str, log: LogFile, work: Callable[[], T], *, brief: bool = False) -> T:
         """Run `work`, which appends to `log`, under the lock, and have the file synced soon."""
         with self._explained():
             async with self.locker.hold(key):
-                result = await self.world.run_blocking(work)
+                result = await self.run(work, brief=brief)
         if log.path not in self.unsynced:
             self.unsynced.add(log.path)
             self.changed.fire()

@@ -140,20 +140,16 @@ class SessionStore:
         """The event's offset. It survives a killed process at once, and a power cut soon after."""
         self._disk.refuse_deleted(chat_id)
         log, envelope = self.log(chat_id), self._disk.wrap(_TYPES[type(event)], event)
-
-        def write() -> int:
-            written = log.append([envelope])
-            if isinstance(event, ToolStarted | ToolFinished):
-                log.sync()  # a tool changes the world, so its record can't wait for the next batch
-            if written.stop >= self._checkpoint_due.get(chat_id, CHECKPOINT_BYTES):
-                self._checkpoint_due[chat_id] = self._checkpoint(log, written.stop)
-            return written.start
-
-        return await self._disk.write(f"session:{chat_id}", log, write)
+        key = f"session:{chat_id}"
+        written = await self._disk.write(key, log, partial(log.append, [envelope]), brief=True)
+        if written.stop >= self._checkpoint_due.get(chat_id, CHECKPOINT_BYTES):
+            due = await self._disk.write(key, log, lambda: self._checkpoint(log, log.size()))
+            self._checkpoint_due[chat_id] = due
+        return written.start
 
     async def read_from(self, chat_id: str, offset: int, limit: int = 0) -> Page:
         """Checkpoints are among the events: `event_of` gives None for them."""
-        return await self._disk.run(partial(self.log(chat_id).read_from, offset, limit))
+        return await self._disk.run(partial(self.log(chat_id).read_from, offset, limit), brief=True)
 
     async def load(self, chat_id: str) -> SessionState:
         """The empty state if the chat has no journal here."""

@@ -24,6 +24,11 @@ class World:
         """Run disk or CPU work off the event loop. Once started, it finishes even if cancelled."""
         return await trio.to_thread.run_sync(work)
 
+    async def run_brief(self, work: Callable[[], T]) -> T:
+        """For disk work that is bounded and never waits for a sync. It takes less time than a trip to a thread."""
+        await trio.lowlevel.checkpoint()
+        return work()
+
     def new_id(self) -> str:
         return self.random_bytes(12).hex()
 

@@ -8,6 +8,7 @@ import msgspec
 import trio
 
 from operit.agent.library import Library
+from operit.agent.recent import RecentLines
 from operit.agent.toolbox import Equipment
 from operit.data.domains import DOMAINS
 from operit.host.device import DeviceHost
@@ -102,7 +103,8 @@ class Storage(msgspec.Struct, frozen=True):
         handoffs = Handoffs(members, follower, store, self.host, models, audit)
         equipment = Equipment(self.host, handoffs, Library(repository, world), store, audit, world)
         executors = Executors(
-            Workshop(own_id, equipment, models, sessions, members.name_of), handoffs.hand_over
+            Workshop(own_id, equipment, models, sessions, RecentLines(store), members.name_of),
+            handoffs.hand_over,
         )
         services: list[object] = [
             sync,

@@ -137,7 +137,7 @@ class BindingFollower:
 
     async def _route_of(self, journey: _Journey) -> RouteContext | None:
         """None for a key with no Binding, if the request can be answered here: it may be the one to mend it."""
-        binding = await self._store.read(lambda db: read_binding(db, journey.key))
+        binding = await self._store.peek(lambda db: read_binding(db, journey.key))
         if journey.carried and binding and journey.carried.binding.version > binding.version:
             return journey.carried
         if binding is None:
@@ -155,8 +155,9 @@ class BindingFollower:
                 "Bind it to a member with `operit chat move`.",
             )
         # Running needs all that the origin knows. Looking and cancelling mustn't wait for that much.
-        clock = self._store.state.frontier if journey.route.unreachable == "take_over" else clock_of(binding)
-        return RouteContext(binding, clock)
+        if journey.route.unreachable == "take_over":
+            return self._store.route_to(binding)
+        return RouteContext(binding, clock_of(binding))
 
     async def _leg(self, journey: _Journey, target: str, route: RouteContext) -> Done | Failed | Moved | None:
         """Pass one node's items upstream. Returns its ending, or None if the way to it failed."""

@@ -1,6 +1,6 @@
 """Each stream that a neighbour opens: served here, or passed one hop on.
 
-Calls, watches and pushes are forwarded alike, as a pair of streams joined by a task of the
+Calls, watches and pushes are each forwarded as a pair of streams joined by a task of the
 upstream link. Whichever end goes, the other is closed, so there is nothing to clean up.
 """
 
@@ -109,6 +109,10 @@ class Forwarder:
         self.open_streams += lasting
         try:
             await downstream.send(encode(msgspec.structs.replace(wrapper, ttl=wrapper.ttl - 1)))
+            if wrapper.payload.kind == "call":
+                answer = await downstream.receive()
+                self._still_allowed(wrapper, previous_hop)
+                return upstream.finish(answer)
             async with guarded(lambda: self._still_allowed(wrapper, previous_hop), self._reach.policy):
                 await splice(upstream, downstream)
         finally:

@@ -10,6 +10,7 @@ import trio
 
 from operit.agent.context import system_prompt
 from operit.agent.loop import Loop
+from operit.agent.recent import RecentLines
 from operit.agent.surroundings import Models
 from operit.agent.toolbox import Equipment, Toolbox
 from operit.agent.transcript import CANCELLED, FENCED, Stopped, Transcript, reason_to_stop
@@ -17,7 +18,7 @@ from operit.api.settings import Agent
 from operit.data.chats import require_chat
 from operit.data.entries import Finished
 from operit.data.settings import agent_of, max_steps
-from operit.data.turns import Continuation, line_of
+from operit.data.turns import Continuation
 from operit.host.tools import Job, Note
 from operit.journal.sessions import ContinuationEnded, ContinuationStarted, Noted, SessionStore
 from operit.link.errors import OperitError, ungrouped
@@ -39,6 +40,7 @@ class Workshop(msgspec.Struct, frozen=True):
     equipment: Equipment
     models: Models
     sessions: SessionStore
+    lines: RecentLines
     name_of: Callable[[str], str]
 
 
@@ -90,7 +92,7 @@ class Execution:
         chat, turn = self.continuation.chat, self.continuation.turn
         transcript = await self._open()
         await transcript.journal(ContinuationStarted(turn, self.continuation.generation))
-        agent, project, steps = await self._store.read(read)
+        agent, project, steps = await self._store.peek(read)
         origin = next((each.started.origin for each in reversed(transcript.line) if each.started), "")
         job = Job(chat, turn, project, origin, workshop.name_of(origin), self._previous_hop, self._tell)
         workplace = await equipment.host.workplace(project)
@@ -102,8 +104,8 @@ class Execution:
 
     async def _open(self) -> Transcript:
         if self.transcript is None:
-            line = await self._store.read(lambda db: line_of(db, self.continuation))
             shop = self._workshop
+            line = await shop.lines.load(self.continuation)
             self.transcript = Transcript(
                 self.continuation,
                 line,
@@ -139,7 +141,7 @@ class Execution:
                     break
 
     async def _reason_to_stop(self) -> Finished | None:
-        return await self._store.read(lambda db: reason_to_stop(db, self.continuation))
+        return await self._store.peek(lambda db: reason_to_stop(db, self.continuation))
 
     async def _end(self) -> None:
         self.unsaved = self._ending
@@ -152,6 +154,7 @@ class Execution:
                 log.warning("Could not record the end of a turn: %s", error)
             return
         self.unsaved = None
+        self._workshop.lines.keep(transcript.line)
         status = transcript.ending.status if isinstance(transcript.ending, Finished) else "handed_off"
         with suppress(OperitError):  # the store has the ending, and recovery goes by the store
             await transcript.journal(ContinuationEnded(status))

@@ -12,7 +12,7 @@ from operit.data.turns import is_cancelled
 from operit.journal.sessions import SessionStore, StepStarted, event_of
 from operit.link.dispatch import Emit
 from operit.link.errors import OperitError
-from operit.link.messages import Binding, RouteContext, Transition
+from operit.link.messages import Binding, Transition
 from operit.link.signal import wait_for_any
 from operit.services.events import Narrator, bad_cursor
 from operit.services.execution import Execution
@@ -33,7 +33,7 @@ NEVER_STARTED = Finished(
 
 
 def go_to(binding: Binding, store: Store) -> Transition:
-    return Transition(RouteContext(binding, store.state.frontier))
+    return Transition(store.route_to(binding))
 
 
 class Following:
@@ -93,7 +93,7 @@ class Following:
         """Of a turn that isn't running here, and has no entry that ends it. None while it may yet start."""
         version = last.handed_off.version if last.handed_off else last.version
         if binding.version != version:
-            cancelled = await self._store.read(partial(is_cancelled, chat=self._chat, turn=self._turn))
+            cancelled = await self._store.peek(partial(is_cancelled, chat=self._chat, turn=self._turn))
             return CANCELLED if cancelled else SUPERSEDED
         if binding.node_id != self._node_id:
             raise go_to(binding, self._store)
@@ -125,6 +125,8 @@ class Following:
         if tail is not self._tail:
             self._tail, self._offset = tail, tail.offset
             self._narrator.begin_tail()
+        if self._offset > tail.latest:
+            return False
         page = await self._sessions.read_from(self._chat, self._offset)
         for index, envelope in enumerate(page.events):
             event = event_of(envelope)

@@ -13,7 +13,7 @@ from operit.host.tools import Host
 from operit.journal.audit import Audit
 from operit.link.dispatch import Context, handler
 from operit.link.errors import OperitError
-from operit.link.messages import Binding, RouteContext
+from operit.link.messages import Binding
 from operit.link.methods import Call, method
 from operit.routing.follower import BindingFollower, audit_binding
 from operit.services.members import Directory
@@ -64,8 +64,8 @@ class Handoffs:
 
     async def prepare(self, node_id: str, chat: str) -> Destination:
         self._members.require_runner(node_id)
-        binding = await self._store.read(lambda db: read_binding(db, chat))
-        route = RouteContext(binding, self._store.state.frontier) if binding else None
+        binding = await self._store.peek(lambda db: read_binding(db, chat))
+        route = self._store.route_to(binding) if binding else None
         try:
             destination = await self._members.caller(node_id).call(Prepare(chat), route)
         except OperitError as error:
@@ -78,7 +78,7 @@ class Handoffs:
         audit_binding(self._audit, binding, "handoff")
         request = StartContinuation(continuation.chat, continuation.turn)
         try:
-            await self._follower.deliver(request, RouteContext(binding, self._store.state.frontier))
+            await self._follower.deliver(request, self._store.route_to(binding))
         except OperitError as error:
             log.warning("Could not start a turn on %s. %s", self._members.name_of(binding.node_id), error)
 
@@ -89,7 +89,7 @@ class Handoffs:
 
         own_id = self._members.own_id
         self._members.require_runner(own_id)
-        project, profile = await self._store.read(read)
+        project, profile = await self._store.peek(read)
         through = await self._models.check(profile)
         place = await self._host.workplace(project)
         checkout = await self._host.checkout(project) if project and place.has_project else ""

@@ -102,7 +102,7 @@ class ModelAccess:
 
     @handler
     async def lend(self, request: Complete, context: Context, emit: Emit[Streamed]) -> None:
-        profile = await self._store.read(lambda db: MODELS.get(db, request.name))
+        profile = await self._store.peek(lambda db: MODELS.get(db, request.name))
         if not (profile and (kept := self.kept_key(profile)) and kept.lent):
             here = self._members.name_of(self._members.own_id)
             raise OperitError(

@@ -188,8 +188,7 @@ class TurnService:
                 save_continuation(transaction.db, due)
             return due
 
-        running = self._executors.of_turn(chat, turn)
-        if running and context.route and running.continuation.version == context.route.binding.version:
+        if not await self._store.peek(partial(self._due, chat=chat, turn=turn)):
             return  # the other half of the handoff came first
         if continuation := await self._store.write(record_start):
             self._executors.start(continuation, context.previous_hop)
@@ -204,7 +203,7 @@ class TurnService:
         with trio.move_on_after(START_SECONDS):
             while True:
                 started = self._executors.changed.next()
-                if not await self._store.read(is_due):
+                if not await self._store.peek(is_due):
                     return
                 await started.wait()
 

@@ -66,6 +66,7 @@ class Database:
                 self._writer.close()
                 raise
             self._reader = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._peeker = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
 
     def _prepare(self, version: int, schema: str) -> None:
         (found,) = self._writer.execute("PRAGMA user_version").fetchone()
@@ -82,6 +83,10 @@ class Database:
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         async with self._reading:
             return await self._world.run_blocking(lambda: self._transact(self._reader, "BEGIN", query))
+
+    async def peek(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        """For a few rows by key. It runs on the event loop, and so never queues behind a long read."""
+        return await self._world.run_brief(lambda: self._transact(self._peeker, "BEGIN", query))
 
     async def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         """Once this has started it commits and returns, with no checkpoint in between.
@@ -107,6 +112,7 @@ class Database:
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):  # bounded by the transactions already queued
             async with self._writing, self._reading:
+                self._peeker.close()
                 self._reader.close()
                 self._writer.close()
 

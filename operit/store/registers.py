@@ -40,6 +40,13 @@ class Shelf(Generic[T]):
         """Oldest write first."""
         return self._read(db, "shelf = ?", self._name)
 
+    def latest(self, db: Connection, count: int) -> list[T]:
+        """Newest first."""
+        newest = "SELECT key FROM registers WHERE shelf = ?1 ORDER BY stamp DESC, log DESC LIMIT ?2"
+        return list(self._read(db, f"shelf = ?1 AND key IN ({newest})", self._name, str(count)).values())[
+            ::-1
+        ]
+
     def scopes(self, db: Connection, key: str) -> list[str]:
         """Erasing these leaves no trace of the key's values."""
         rows = db.execute("SELECT scope FROM registers WHERE shelf = ? AND key = ?", (self._name, key))

@@ -21,6 +21,7 @@ from operit.store.transaction import Transaction, Writer
 FILES_SCOPE = "files"
 STALL_SECONDS = 30
 _CHANGES_PER_OPERATION = 1000
+_FEW_FILES = 200
 
 
 class Body(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -58,12 +59,10 @@ def needed_bodies(db: Connection) -> dict[str, int]:
 
 def files_under(db: Connection, path: str) -> list[StoredFile]:
     """The file of this name, or all those in the folder of this name."""
-    # The stem, since a conflict's name differs from the name that it was written as only after that.
-    stem = path.partition(".conflict-")[0]
     rows = db.execute(
         "SELECT path, version, digest, size, executable FROM files WHERE path >= ? AND path < ? "
         "ORDER BY path, stamp DESC, version DESC",
-        (stem, stem + "\U0010ffff"),
+        _range_of(path),
     )
     found = []
     for written_as, group in itertools.groupby(rows, key=lambda row: row[0]):
@@ -75,6 +74,17 @@ def files_under(db: Connection, path: str) -> list[StoredFile]:
             if shown == path or shown.startswith(path + "/"):
                 found.append(StoredFile(shown, written_as, tuple(same), body))
     return found
+
+
+def _are_few(db: Connection, path: str) -> bool:
+    query = "SELECT 1 FROM files WHERE path >= ? AND path < ? LIMIT 1 OFFSET ?"
+    return db.execute(query, (*_range_of(path), _FEW_FILES)).fetchone() is None
+
+
+def _range_of(path: str) -> tuple[str, str]:
+    # By the stem, since a conflict's name differs from the name that it was written as only after that.
+    stem = path.partition(".conflict-")[0]
+    return stem, stem + "\U0010ffff"
 
 
 def _conflict_name(path: str, body: Body) -> str:
@@ -109,7 +119,8 @@ class Repository:
         return await self._store.write(lambda transaction: self._replace(transaction, path, {}))
 
     async def find(self, path: str) -> Sequence[StoredFile]:
-        return await self._store.read(lambda db: files_under(db, path))
+        few = await self._store.peek(lambda db: files_under(db, path) if _are_few(db, path) else None)
+        return await self._store.read(lambda db: files_under(db, path)) if few is None else few
 
     async def wait_for(self, digest: str) -> Path:
         """Bodies travel apart from operations, so a reader waits for its own, while any are moving."""

@@ -13,8 +13,10 @@ from weakref import WeakValueDictionary
 import trio
 
 from operit.link.errors import OperitError
+from operit.link.messages import Binding, RouteContext
 from operit.link.signal import Signal
 from operit.link.world import World
+from operit.store.bindings import clock_of
 from operit.store.database import Database
 from operit.store.domain import Change, Domain
 from operit.store.operations import LogState, Operation
@@ -49,6 +51,18 @@ class Store:
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         return await self._database.read(query)
+
+    async def peek(self, query: Callable[[Connection], T]) -> T:
+        """As `read`, for a few rows by key."""
+        return await self._database.peek(query)
+
+    def route_to(self, binding: Binding) -> RouteContext:
+        """A reader can see a commit an instant before the frontier has it, so the Binding is named too."""
+        clock = dict(self.state.frontier)
+        for name, sequence in clock_of(binding).items():
+            if sequence > self.state.clock.get(name, 0):
+                clock[name] = sequence
+        return RouteContext(binding, clock)
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` off the event loop, and commit it with its operations, durably."""

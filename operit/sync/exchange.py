@@ -10,10 +10,14 @@ from operit.link.caller import Caller
 from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
 from operit.link.world import World
 from operit.store.operations import Clock, Operation, count_missing
-from operit.store.pages import first_missing, read_page
+from operit.store.pages import Page, first_missing, read_page
 from operit.store.store import Store
 from operit.sync.methods import Deliver, Delivery, GetClock, Probe
 from operit.sync.schedule import PAGES_PER_ROUND, Backoff, messages_of
+
+# A page of what has just been committed is read on the spot, which is quicker.
+_FRESH_OPERATIONS = 8
+_FRESH_BYTES = 64 << 10
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +97,7 @@ class Exchange:
                     self._owes_completion = False
                     state.last_sync_at = self._world.now()
                 return True
-            page = await self._store.read(partial(read_page, theirs=state.clock, position=state.position))
+            page = await self._next_page(state.position)
             unsent = len(page.operations)
             for message in messages_of(page):
                 unsent -= len(message)
@@ -104,6 +108,12 @@ class Exchange:
                     )
             state.position = page.position
         return False
+
+    async def _next_page(self, position: int) -> Page:
+        query = partial(read_page, theirs=self._state.clock, position=position)
+        if self._store.state.position - position <= _FRESH_OPERATIONS:
+            return await self._store.peek(partial(query, max_bytes=_FRESH_BYTES))
+        return await self._store.read(query)
 
     async def _deliver(self, operations: list[Operation], remaining: int) -> None:
         frontier = await self._caller.call(Deliver(Delivery(operations, remaining)))

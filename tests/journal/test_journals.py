@@ -10,7 +10,7 @@ from operit.journal import audit, segments
 from operit.journal.journals import PRUNE_INTERVAL_SECONDS, Journals
 from operit.journal.lines import LogFile
 from operit.journal.pruning import DAY_SECONDS, Retention
-from operit.journal.sessions import ContinuationStarted, Text, ToolStarted
+from operit.journal.sessions import ContinuationStarted, Text
 from operit.journal.tasks import Launch, TaskRecord
 from operit.link.errors import OperitError
 from tests.support.journals import InlineWorld, all_bytes, event, files_under, ids
@@ -45,7 +45,7 @@ def age(folder, days):
         os.utime(folder / name, (time.time() - days * DAY_SECONDS,) * 2)
 
 
-async def test_text_is_synced_in_batches_and_tools_at_once(journals, synced, nursery, autojump_clock):
+async def test_events_are_synced_in_batches(journals, synced, nursery, autojump_clock):
     await nursery.start(journals.run)
     for _ in range(50):
         await journals.sessions.append("chat", Text("x"))
@@ -53,8 +53,6 @@ async def test_text_is_synced_in_batches_and_tools_at_once(journals, synced, nur
     assert synced == []
     await trio.sleep(0.2)
     assert sorted(synced) == ["chat.jsonl", "security-00000001.jsonl"]
-    await journals.sessions.append("tool", ToolStarted("call", "run_shell", "{}"))
-    assert synced[-1] == "tool.jsonl"
 
 
 async def test_an_idle_actor_has_no_timer(journals, nursery, autojump_clock):

@@ -41,7 +41,9 @@ class Space:
         async def serve(stream):
             request = decode(await stream.receive(), Request)
             context = Context(origin, None if origin == target else origin)
-            await answer(stream, self.dispatchers[target].find(request.method).run(request, stream, context))
+            await answer(
+                stream, self.dispatchers[target].endpoints[request.method].run(request, stream, context)
+            )
 
         near, far = carrier_pair()
         client = Session(near, dialled=True, heartbeats=False)
