@@ -90,8 +90,8 @@ class Reach:
         return OpeningChannel(stream, wrapper, lambda: self._keys.pop(target, None)), wrapper
 
     async def _keys_for(self, target: str) -> RouteKeys:
-        while under_way := self._shaking_hands.get(target):
-            await under_way.wait()
+        while target in self._shaking_hands:
+            await self._shaking_hands[target].wait()
         # The run comes from the target's signed announcement, so no relay can make stale keys look good.
         era = (self.policy.value.space_id, self.routes.value.runs.get(target, ""))
         if target not in self._keys or self._keys[target][0] != era:

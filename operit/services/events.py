@@ -34,7 +34,11 @@ class Cursor(msgspec.Struct):
 
 
 def bad_cursor() -> OperitError:
-    return OperitError("BAD_CURSOR", "That is no cursor of this chat. Use the `cursor` of one of its events.")
+    return OperitError(
+        "BAD_CURSOR",
+        "That is no cursor of this chat, or its turn ran on a device that hasn't synced here since. "
+        "Use the `cursor` of one of its events, or attach without one.",
+    )
 
 
 class Narrator:

@@ -22,7 +22,7 @@ from operit.link.methods import Watch, method
 from operit.link.world import World
 from operit.services.events import Cursor, Narrator
 from operit.services.executors import Executors
-from operit.services.following import START_SECONDS, Following, go_to
+from operit.services.following import START_SECONDS, SUPERSEDED, Following, go_to
 from operit.services.handoff import StartContinuation
 from operit.services.members import Directory
 from operit.store.bindings import read_binding
@@ -115,7 +115,14 @@ class TurnService:
 
         cursor = Cursor.parse(request.after) if request.after else Cursor(await self._store.read(find_turn))
         await self._start_if_due(request.chat, cursor.turn, context)
-        await self._follow(Narrator(request.chat, cursor), emit)
+        narrator = Narrator(request.chat, cursor)
+        try:
+            await self._follow(narrator, emit)
+        except OperitError as error:
+            if error.code != "BAD_CURSOR":
+                raise
+            # The cursor is the router's own, so it is good: the chat was taken here before the turn had synced.
+            await emit(narrator.ending(SUPERSEDED, self._own_id))
 
     @handler
     async def start(self, request: StartContinuation, context: Context) -> None:

@@ -83,6 +83,7 @@ class Device:
         self.identity = Identity(sim.folder / name, "default")
         self.address = f"{name}:{PORT}"
         self.skew = 0.0
+        self.disk_seconds = 0.0
         self.running = False
         self.runs = 0
 
@@ -94,6 +95,7 @@ class Device:
         self.runs += 1
         self.world = SimWorld(f"{self.sim.seed} {self.name} {self.runs}", self.skew)
         self._scope, self._ended = trio.CancelScope(), trio.Event()
+        self.world.disk_seconds = self.disk_seconds
         if crash_at:
             self.world.before_effect(crash_at, self.pull_plug)
         await self.sim.nursery.start(self._live)

@@ -187,6 +187,15 @@ async def failing_disk(space, rng):
         device.world.before_disk = None
 
 
+async def slow_disk(space, rng):
+    device = _pick_device(space, rng)
+    device.world.disk_seconds = rng.choice([0.01, 0.05, 0.3])
+    space.note(device, f"has a disk that takes {device.world.disk_seconds} s")
+    await trio.sleep(_lasting(rng))
+    space.note(device, "has a fast disk again")
+    device.world.disk_seconds = device.disk_seconds
+
+
 async def restore_from_backup(space, rng):
     ledger, backups = space.ledger, []
     async with _device_to_itself(space, rng) as device:
@@ -238,6 +247,7 @@ FAULTS = [
     sleep,
     clock_skew,
     failing_disk,
+    slow_disk,
     restore_from_backup,
     failing_model,
     slow_consumer,

@@ -11,7 +11,6 @@ from tests.sim.disks import Contents
 _NEVER_SHOWN = {
     "INTERNAL",
     "PROTOCOL_ERROR",
-    "BAD_CURSOR",
     "SEAL_BROKEN",
     "REPLAYED",
     "SYNC_GAP",
@@ -159,6 +158,9 @@ def check_errors(space):
     endings = [event for viewing in space.ledger.viewings for event in viewing.events if event.code]
     for error in [*space.ledger.errors, *endings]:
         require(error.code not in _NEVER_SHOWN, "errors", f"a user was shown {error!r}")
+    for viewing in space.ledger.viewings:
+        blamed = viewing.refusal and viewing.refusal.code == "BAD_CURSOR"
+        require(not blamed, "errors", f"{viewing.mark} was refused for a cursor, and gave none")
 
 
 HISTORY_CHECKERS = [

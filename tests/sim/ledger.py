@@ -25,6 +25,7 @@ class Viewing:
     mark: str
     chat: str
     events: list = field(default_factory=list)
+    refusal: Exception | None = None  # of a send or a resume
 
 
 class Ledger:

@@ -17,6 +17,7 @@ class Plan:
     shared_model: bool = True
     faults: list = field(default_factory=list)  # (time, function)
     work: list = field(default_factory=list)
+    disk_seconds: float = 0
     reunite: bool = False  # afterwards, those who have left are asked back
 
 
@@ -36,4 +37,5 @@ def random_plan(seed):
         beside = rng.choice([*faults, *work])[0] + rng.choice([0, 0.003, 0.03, 0.3]) * rng.random()
         work.append((rng.choice([beside, rng.uniform(0, seconds)]), action))
     shape = rng.choice(list(SHAPES))
-    return Plan(seed, shape, ("admin", *others), rng.random() < 0.75, faults, work, rng.random() < 0.7)
+    shared_model, disk_seconds, reunite = rng.random() < 0.75, rng.choice([0, 0, 0.002]), rng.random() < 0.7
+    return Plan(seed, shape, ("admin", *others), shared_model, faults, work, disk_seconds, reunite)

@@ -190,7 +190,7 @@ async def watch_containment(device):
     """While a node itself says that it doesn't store, its data doesn't grow."""
     earlier = None
     while True:
-        await trio.sleep(2)
+        await trio.sleep(2 + 20 * device.world.disk_seconds)
         try:
             if not device.running or (await device.status()).storage:
                 earlier = None

@@ -21,7 +21,7 @@ from tests.sim.model import say, script
 from tests.sim.simulation import MODEL_URL, open_simulation
 from tests.sim.timeline import Timeline
 from tests.sim.topologies import SHAPES, admit, form_space
-from tests.sim.work import new_chat
+from tests.sim.work import WORK, new_chat
 from tests.sim.world import run_simulated
 
 NAMES = ["ash", "birch", "cedar", "elm", "fir", "oak"]
@@ -75,16 +75,18 @@ class Trial:
         self.power = {device: trio.Lock() for device in devices}
         pairs = SHAPES[plan.shape](len(devices), rng)
         self.links = [tuple(rng.sample([devices[a], devices[b]], 2)) for a, b in pairs]  # either may dial
-        roles = dict(zip(devices, plan.roles, strict=True))
+        self.roles = roles = dict(zip(devices, plan.roles, strict=True))
         for device in devices:
             self.timeline.name(device.id, device.name)
         for link in self.links:
             self.sim.cable(*link).tap = self.packets
         await form_space(self.sim, devices, self.links, roles)
         await self._add_model(devices[0], "first", share=plan.shared_model)
-        for _ in range(2):
+        for _ in range(3):
             await new_chat(self, rng, devices[0])
         await trio.sleep(0.5)
+        for device in devices:
+            device.disk_seconds = device.world.disk_seconds = plan.disk_seconds
         self.timeline.moments.clear()
         self.note("", f"{plan.shape} of {roles}, linked {', '.join(f'{a}-{b}' for a, b in self.links)}")
 
@@ -102,7 +104,11 @@ class Trial:
             await trio.sleep(at)
             if devices := [each for each in self.devices if each.running and not each.world.asleep]:
                 self.ledger.counts[f"work {action.__name__}"] += 1
-                await self.attempt(device := rng.choice(devices), action, self, rng, device)
+                odds = [
+                    1 if self.roles[each] in ("courier", "relay") and action in WORK else 5
+                    for each in devices
+                ]
+                await self.attempt(device := rng.choices(devices, odds)[0], action, self, rng, device)
 
         async with trio.open_nursery() as watchers:
             for device in self.devices:

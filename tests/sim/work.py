@@ -14,7 +14,7 @@ _COMEBACKS = 3
 
 def _pick_chat(space, rng):
     chats = [chat for chat in space.ledger.chats if chat not in space.ledger.deleted]
-    return rng.choice(chats[-3:] or list(space.ledger.chats))
+    return rng.choice(chats[-4:] or list(space.ledger.chats))
 
 
 def _random_script(space, rng, mark, *, bulky):
@@ -56,6 +56,7 @@ async def view(space, rng, device, request, mark):
         outcome = f"{ending[0].status} {ending[0].code or ''}" if ending else "the user leaves"
         if stream.error:
             ledger.errors.append(stream.error)
+            viewing.refusal = None if isinstance(request, Attach) else stream.error
             outcome = f"{stream.error.code}: {stream.error}"
         space.note(device, f"{mark} ends after {len(stream.events)} events: {outcome}")
         if ending or not viewing.events:

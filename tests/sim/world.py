@@ -27,6 +27,7 @@ class SimWorld(World):
 
     def __init__(self, seed, skew=0.0):
         self.skew = skew
+        self.disk_seconds = 0.0  # about how long a piece of work on a thread takes
         self.dead = False
         self.asleep = False
         self.woke = Signal()
