@@ -137,6 +137,7 @@ async def test_peers_can_reach_only_the_questions(space):
     endpoints = space.dispatchers["server"].endpoints
     assert {name for name, endpoint in endpoints.items() if endpoint.method.declaration.peers} == {
         "approvals.list_own",
+        "approvals.watch_own",
         "approvals.answer_own",
     }
 
