@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "types", "tests", "sim"]
 nox.options.default_venv_backend = "none"  # they all use the one environment that `tools/check` makes
 
 
@@ -36,6 +36,24 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite. Arguments after `--` go to pytest."""
     session.run("pytest", "-q", "-n", str(min(os.cpu_count() or 1, 8)), *session.posargs)
+
+
+@nox.session
+def sim(session: nox.Session) -> None:
+    """Whole Spaces under random faults. After `--`: `--seeds N` and `--first S` search, `--seed S` replays."""
+    session.run("python", "-m", "tests.sim.search", *session.posargs)
+
+
+@nox.session
+def scale(session: nox.Session) -> None:
+    """Simulated Spaces of 10, 30 and 100 nodes, or of the sizes after `--`: convergence and idle traffic."""
+    session.run("python", "-m", "tests.sim.scale", *session.posargs)
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """Eight real processes, killed and cut at random for ten minutes, or for the seconds after `--`."""
+    session.run("python", "-m", "tests.soak.run", *session.posargs)
 
 
 @nox.session

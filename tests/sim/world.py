@@ -58,16 +58,24 @@ class SimWorld(World):
         if self.dead:
             raise OperitError("STORAGE_ERROR", "The simulated node has crashed.")
 
-    async def run_brief(self, work):
-        return await self.run_blocking(work)
-
     async def run_blocking(self, work):
         # Inline, since the test clock would jump over work on a thread.
+        await self._be_busy()
+        result = await self.run_brief(work)
+        await self._be_busy()
+        await trio.lowlevel.cancel_shielded_checkpoint()  # other tasks run while a real thread works
+        return result
+
+    async def _be_busy(self):
+        if self.disk_seconds:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(self.disk_seconds * self._random.random())
+
+    async def run_brief(self, work):
         await self.awake()
         if self.before_disk:
             self.before_disk()
         result = work()
         if self.after_disk:
             self.after_disk()
-        await trio.lowlevel.cancel_shielded_checkpoint()  # other tasks run while a real thread works
         return result
