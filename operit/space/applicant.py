@@ -48,6 +48,10 @@ class Errand(msgspec.Struct, frozen=True):
     def target(self) -> str | None:
         return decode(self.application.body, Application).target if self.application else None
 
+    @property
+    def nodes(self) -> list[str]:
+        return list(decode(self.application.body, Application).nodes) if self.application else []
+
 
 class Applicant:
     def __init__(
@@ -179,7 +183,7 @@ class Applicant:
         elif errand.state == "applied":
             # Nodes that are all members still need no new approval.
             if admitted or self._spaces.policy.members.keys() <= target.policy.members.keys():
-                await self._spaces.merge_into(target.space_id)
+                await self._spaces.merge_into(target.space_id, errand.nodes)
                 await self._forget(errand)
         elif admitted and not (self.open and self.open.target in (None, target.space_id)):
             await self._spaces.write(commands.Depart(), target.space_id)

@@ -4,7 +4,7 @@ Only this node's own replay changes that: it follows a merge, or finds itself ex
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import trio
 
@@ -89,11 +89,17 @@ class Spaces:
             await self._found()
             await self._settle()
 
-    async def merge_into(self, target: str) -> None:
+    async def merge_into(self, target: str, applied: Container[str]) -> None:
         """Take this Space's members along to one that has admitted them."""
         async with self._writing:
             source = self.logs[self._space_id.value].policy
-            admitted = tuple(node for node in source.members if node in self.logs[target].policy.members)
+            # Those who have just come from there are left out: that is how replay sees that two merges cross.
+            admitted = tuple(
+                node
+                for node, member in source.members.items()
+                if node in self.logs[target].policy.members
+                and (node in applied or member.came_from != target)
+            )
             if source.can(self.own_id, MANAGE):
                 await self._write(source.space_id, commands.Merge(target, admitted))
             else:

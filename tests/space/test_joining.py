@@ -1,0 +1,236 @@
+"""The life of a request to join."""
+
+import trio
+
+from operit.api.pairing import Connect, Intent, Invite
+from operit.api.space import Approve, AssignRole, CancelJoin, Join, Leave, ListRequests, Reject, RemoveMember
+from operit.link.codec import encode
+from operit.space import commands
+from operit.space.gateway import REQUEST_SECONDS, Apply
+from tests.support.rogue import failure
+from tests.support.spaces import MOMENT, alone, applicants, audited, linked, roles, space_of, together
+
+
+async def asking(sim, gateway, name="phone"):
+    await sim.pair(gateway, guest := await sim.device(name))
+    assert (await guest(Join(gateway.name))).status == "pending"
+    await trio.sleep(1)
+    return guest
+
+
+async def test_pairing_alone_joins_nothing_and_shares_nothing(sim):
+    laptop, phone = await sim.device("laptop"), await sim.device("phone")
+    await laptop.new_chat("private")
+    await sim.pair(laptop, phone)
+    await trio.sleep(MOMENT)
+    assert await linked(laptop) == {"phone"} and await alone(laptop) and await alone(phone)
+    assert (await laptop.status()).space.name == "laptop"
+    assert not phone.holds("private")
+
+
+async def test_an_admin_two_hops_from_the_gateway_decides(sim):
+    laptop, desk, server = await sim.line("laptop", "desk", "server")
+    phone = await asking(sim, server)
+    assert [await applicants(each) for each in (laptop, desk, server)] == [["phone"], [], ["phone"]]
+    assert await server.refuses(Approve("phone")) == await server.refuses(Reject("phone")) == "FORBIDDEN"
+    assert await laptop.refuses(Approve("phone", "wizard")) == "UNKNOWN_ROLE"
+
+    await laptop(Approve("phone"))
+
+    await together(laptop, desk, server, phone, phone="user")
+    assert await applicants(laptop) == []
+    assert (await phone(Join("server"))).status == "already_member"
+
+
+async def test_a_rejected_device_stays_out_and_may_ask_again(sim):
+    (laptop,) = await sim.line("laptop")
+    phone = await asking(sim, laptop)
+    await laptop(Reject("phone"))
+    await trio.sleep(1)
+    assert await alone(phone) and await phone.refuses(CancelJoin()) == "NO_REQUEST"
+    assert await laptop.refuses(Approve("phone")) == "NO_REQUEST"
+
+    assert (await phone(Join("laptop"))).status == "pending"
+    await laptop(Approve("phone"))
+    await together(laptop, phone)
+
+
+async def test_a_request_cancelled_offline_is_withdrawn_when_the_link_returns(sim):
+    (laptop,) = await sim.line("laptop")
+    phone = await asking(sim, laptop)
+    sim.cable(laptop, phone).cut()
+    await phone(CancelJoin())
+    sim.cable(laptop, phone).mend()
+    await trio.sleep(MOMENT)
+    assert await applicants(laptop) == []
+
+
+async def test_an_approval_that_crosses_a_cancel_leaves_no_ghost_and_moves_no_data(sim):
+    (laptop,) = await sim.line("laptop")
+    await laptop.new_chat("laptop's own")
+    phone = await asking(sim, laptop)
+    await phone.new_chat("phone's own")
+    sim.cable(laptop, phone).cut()
+    await phone(CancelJoin())
+    await laptop(Approve("phone"))
+    sim.cable(laptop, phone).mend()
+    await trio.sleep(MOMENT)
+    assert await alone(laptop) and await alone(phone)
+    assert not laptop.holds("phone's own") and not phone.holds("laptop's own")
+
+
+async def test_a_request_expires_after_a_day(sim):
+    (laptop,) = await sim.line("laptop")
+    phone = await asking(sim, laptop)
+    for device in (laptop, phone):
+        device.skew += REQUEST_SECONDS - 60
+        await device.restart()
+    assert await applicants(laptop) == ["phone"]
+
+    await trio.sleep(61)
+
+    assert await applicants(laptop) == []
+    assert await laptop.refuses(Approve("phone")) == await phone.refuses(CancelJoin()) == "NO_REQUEST"
+    assert (await phone(Join("laptop"))).status == "pending"
+
+
+async def test_a_clock_that_is_days_wrong_is_named_as_the_cause(sim):
+    laptop, phone = await sim.device("laptop"), await sim.device("phone")
+    await sim.pair(laptop, phone)
+    phone.world.skew = -3 * REQUEST_SECONDS
+    assert await phone.refuses(Join("laptop")) == "REQUEST_EXPIRED"
+
+
+async def test_a_request_outlives_a_crash_of_everyone_and_completes_while_the_applicant_is_off(sim):
+    laptop, server = await sim.line("laptop", "server")
+    phone = await asking(sim, server)
+    await phone.crash()
+    await server.restart()
+    await laptop.restart()
+    await laptop(Approve("phone"))
+    await phone.start()
+    await together(laptop, server, phone)
+
+
+async def test_a_request_waits_for_any_admin_and_hangs_on_none(sim):
+    laptop, server, desk = await sim.line("laptop", "server", "desk")
+    await laptop(AssignRole("desk", "admin"))
+    await trio.sleep(1)
+    await laptop.stop()
+    await desk.stop()
+    phone = await asking(sim, server)
+
+    await desk.start()
+    await sim.eventually(lambda: applicants(desk))
+    await desk(Approve("phone", "edge"))
+
+    await sim.eventually(lambda: phone.reaches(desk))
+    await laptop.start()
+    await together(laptop, server, desk, phone, phone="edge")
+
+
+async def test_only_an_admin_asks_and_only_one_space_at_a_time(sim):
+    laptop, server = await sim.line("laptop", "server")
+    home, work = await sim.device("home"), await sim.device("work")
+    for host, guest in ((home, server), (home, laptop), (work, laptop)):
+        await sim.pair(host, guest)
+    assert await server.refuses(Join("home")) == "FORBIDDEN"
+    assert await laptop.refuses(Join("laptop")) == "SAME_SPACE"
+    await laptop(Join("home"))
+    await laptop(Join("home"))
+    assert await applicants(home) == ["laptop"]
+    assert await laptop.refuses(Join("work")) == "JOIN_PENDING"
+
+
+async def test_a_device_that_keeps_asking_is_told_to_stop(sim):
+    (laptop,) = await sim.line("laptop")
+    phone = await asking(sim, laptop)
+    for _ in range(9):
+        await phone(CancelJoin())
+        await phone(Join("laptop"))
+    await phone(CancelJoin())
+    assert await phone.refuses(Join("laptop")) == "TOO_MANY_REQUESTS"
+
+
+async def test_the_gateway_refuses_an_application_to_its_own_space_or_for_another_node(sim, inside):
+    laptop, server = await sim.line("laptop", "server")
+    space, rogue = await space_of(laptop), inside(server)
+
+    async def apply(signer, source):
+        nodes = {signer.id: rogue.spaces.policy.members[signer.id].profile}
+        body = encode(commands.Application("1", source, space, nodes, server.world.now() + 60))
+        async with rogue.over_link(laptop).watch(
+            Apply(inside(signer).key.sign(commands.APPLICATION, body))
+        ) as it:
+            await anext(it)
+
+    assert await failure(apply(server, space)) == "SAME_SPACE"
+    assert await failure(apply(laptop, "5")) == "FORBIDDEN"
+    assert await laptop(ListRequests()) == []
+
+
+async def test_two_commands_add_a_device_and_a_vps_can_invite_and_still_be_the_one_that_joins(sim):
+    laptop, phone, vps = [await sim.device(name) for name in ("laptop", "phone", "vps")]
+    await laptop.new_chat("the diary")
+    code = (await laptop(Invite(Intent(admit_as="user")))).code
+    assert (await phone(Connect(code, laptop.address, Intent(join=True)))).same_space
+    code = (await vps(Invite(Intent(join=True)))).code
+    assert (await laptop(Connect(code, vps.address, Intent(admit_as="courier")))).admins == ["laptop"]
+
+    await together(laptop, phone, vps, laptop="admin", phone="user", vps="courier")
+    assert await phone.titles() == {"the diary"} and not vps.holds("the diary")
+    assert await phone.refuses(Invite(Intent(admit_as="user"))) == "FORBIDDEN"
+    assert await audited(laptop, "membership_changed", "result") == ["user", "courier"]
+
+
+async def promised(sim, admin, guest):
+    await guest(Connect((await admin(Invite(Intent(admit_as="user")))).code, admin.address))
+
+
+async def test_a_node_with_a_request_out_approves_none_and_keeps_no_promise_until_it_cancels(sim):
+    laptop, phone, work = [await sim.device(name) for name in ("laptop", "phone", "work")]
+    await promised(sim, laptop, phone)
+    await sim.pair(work, laptop)
+    await laptop(Join("work"))
+
+    assert (await phone(Join("laptop"))).status == "pending"
+    assert await laptop.refuses(Approve("phone")) == "JOIN_PENDING"
+    assert await laptop.refuses(Invite(Intent(admit_as="user"))) == "JOIN_PENDING"
+
+    await laptop(CancelJoin())
+    await together(laptop, phone)
+
+
+async def test_a_promise_is_for_one_device_and_not_for_a_space_that_comes_with_it(sim):
+    phone, _ = await sim.line("phone", "tablet")
+    await promised(sim, laptop := await sim.device("laptop"), phone)
+    assert (await phone(Join("laptop"))).status == "pending"
+    assert [each.name for each in (await laptop(ListRequests()))[0].brings] == ["tablet"]
+
+
+async def test_a_promise_does_not_undo_a_later_removal(sim):
+    laptop, phone = await sim.line("laptop", "phone")
+    await promised(sim, laptop, phone)
+    await laptop(RemoveMember("phone"))
+    await trio.sleep(1)
+    assert (await phone(Join("laptop"))).status == "pending"
+
+    await phone(CancelJoin())
+    await promised(sim, laptop, phone)
+    await phone(Join("laptop"))
+    await together(laptop, phone)
+
+
+async def test_a_promise_is_kept_once_and_for_an_hour(sim):
+    laptop, phone = await sim.device("laptop"), await sim.device("phone")
+    await promised(sim, laptop, phone)
+    await phone(Join("laptop"))
+    await together(laptop, phone)
+    await phone(Leave())
+    assert (await phone(Join("laptop"))).status == "pending"
+
+    await phone(CancelJoin())
+    await promised(sim, laptop, phone)
+    laptop.world.skew += 3601
+    assert (await phone(Join("laptop"))).status == "pending"
+    assert await roles(laptop) == {"laptop": "admin"}
