@@ -1,0 +1,175 @@
+"""The operation log by itself: stores wired together by hand, with no network."""
+
+import random
+import sqlite3
+from contextlib import AsyncExitStack, closing
+from functools import partial
+
+import pytest
+
+from operit.data.domains import DOMAINS
+from operit.data.settings import CONFIG
+from operit.link.errors import OperitError
+from operit.link.world import World
+from operit.store import pages
+from operit.store.bindings import bind, read_binding
+from operit.store.domain import Change, Domain
+from operit.store.local import open_control_store
+from operit.store.pages import PAGE_BYTES, first_missing, read_page
+from operit.store.store import open_store
+from operit.sync.schedule import MESSAGE_BYTES, messages_of
+
+
+class Starred(Change, frozen=True):
+    kind = "future.starred"
+
+    name: str
+
+
+STARS = Domain(
+    "CREATE TABLE IF NOT EXISTS stars (name TEXT)",
+    {Starred: lambda db, starred, _: db.execute("INSERT INTO stars VALUES (?)", (starred.name,))},
+    lambda _: (),
+)
+
+
+@pytest.fixture
+async def opened(tmp_path):
+    async with AsyncExitStack() as stack:
+
+        async def open_one(name, *more_domains):
+            return await stack.enter_async_context(
+                open_store(tmp_path / name, (*DOMAINS, *more_domains), World())
+            )
+
+        yield open_one
+
+
+async def pages_for(receiver, sender):
+    clock, found = dict(receiver.state.clock), []
+    position = await sender.read(partial(first_missing, theirs=clock))
+    while position < sender.state.position:
+        found.append(await sender.read(partial(read_page, theirs=clock, position=position)))
+        position = found[-1].position
+    return found
+
+
+async def sync(sender, receiver):
+    for page in await pages_for(receiver, sender):
+        await receiver.receive(page.operations)
+
+
+async def stars_of(store):
+    return await store.read(lambda db: db.execute("SELECT name FROM stars").fetchall())
+
+
+async def test_an_unknown_kind_is_kept_passed_on_and_applied_after_an_upgrade(opened):
+    new, old, other = await opened("new", STARS), await opened("old"), await opened("other", STARS)
+    await new.record(Starred("vega"), CONFIG.assign("user.known", "too"))
+    await sync(new, old)
+    await sync(old, other)
+    assert await old.read(CONFIG.all) == {"user.known": "too"}
+    assert await stars_of(other) == [("vega",)]
+    for _ in range(2):  # and only once
+        assert await stars_of(await opened("old", STARS)) == [("vega",)]
+
+
+async def test_an_operation_applies_once_and_never_before_what_it_depends_on(opened):
+    first, second, late = (
+        await opened("first", STARS),
+        await opened("second", STARS),
+        await opened("late", STARS),
+    )
+    await first.record(Starred("cause"))
+    await sync(first, second)
+    await second.record(Starred("effect"))
+    cause, effect = (await pages_for(late, second))[0].operations
+    with pytest.raises(OperitError) as refusal:
+        await late.receive([effect])
+    assert (refusal.value.code, late.state.clock) == ("SYNC_GAP", {})
+    await late.receive([cause, cause, effect])
+    await late.receive([cause, effect])
+    assert await stars_of(late) == [("cause",), ("effect",)]
+
+
+async def test_pages_are_capped_by_count_and_by_size_and_cut_between_operations(opened, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_OPERATIONS", 20)
+    sender, receiver = await opened("sender"), await opened("receiver")
+    for number, size in enumerate([10] * 25 + [300_000] * 15 + [PAGE_BYTES - 1000]):
+        await sender.record(CONFIG.assign(f"user.{number}", "x" * size))
+    found = await pages_for(receiver, sender)
+    assert [len(page.operations) for page in found] == [20, 18, 2, 1]
+    assert max(sum(page.sizes) for page in found) <= PAGE_BYTES
+    assert MESSAGE_BYTES < 2 * 300_000
+    assert [len(message) for message in messages_of(found[1])] == [6] + [1] * 12
+    await sync(sender, receiver)
+    assert await receiver.digest() == await sender.digest()
+
+
+async def test_the_frontier_stays_small_however_many_runs_have_written(opened, tmp_path):
+    for number in range(30):
+        async with open_store(tmp_path / "busy", DOMAINS, World()) as store:
+            await store.record(CONFIG.assign("user.run", str(number)))
+    store, fresh = await opened("busy"), await opened("fresh")
+    assert (len(store.state.clock), len(store.state.frontier)) == (30, 1)
+    assert max(len(each.after) for each in (await pages_for(fresh, store))[0].operations) == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_any_order_of_writes_erasures_and_exchanges_converges(opened, seed):
+    def write(transaction):
+        with transaction.operation(scope) as writer:
+            writer.record(CONFIG.assign(f"user.{chance.randrange(3)}", str(chance.random())))
+            bind(writer, scope, f"node {chance.randrange(3)}")
+
+    chance, stores = random.Random(seed), [await opened(name) for name in "abc"]
+    scopes = [f"scope {number}" for number in range(8)]
+    for _ in range(60):
+        (one, other), scope, roll = chance.sample(stores, 2), chance.choice(scopes), chance.random()
+        if roll < 0.3:
+            await sync(one, other)
+        elif roll < 0.35:
+            await one.write(lambda transaction, scope=scope: transaction.erase(scope))
+        else:
+            try:
+                await one.write(write)
+            except OperitError as error:
+                assert error.code == "DELETED"
+    for index in range(4):
+        await sync(stores[index % 3], stores[(index + 1) % 3])
+    views = [
+        await store.read(lambda db: (CONFIG.all(db), [read_binding(db, scope) for scope in scopes]))
+        for store in stores
+    ]
+    assert views[0] == views[1] == views[2]
+    assert views[0][0] and len({await store.digest() for store in stores}) == 1
+
+
+async def test_a_full_disk_refuses_the_write_whole_and_the_store_goes_on(opened):
+    store = await opened("full")
+    await store.record(CONFIG.assign("user.before", "kept"))
+    clock = dict(store.state.clock)
+    # SQLite reports its own limit exactly as it does a full disk.
+    await store.write(lambda transaction: transaction.db.execute("PRAGMA max_page_count = 1"))
+    with pytest.raises(OperitError, match="Free some space") as refusal:
+        await store.record(CONFIG.assign("user.small", "x"), CONFIG.assign("user.large", "x" * 100_000))
+    assert (refusal.value.code, store.state.clock) == ("DISK_FULL", clock)
+    assert await (await opened("full")).read(CONFIG.all) == {"user.before": "kept"}
+
+    await store.write(lambda transaction: transaction.db.execute("PRAGMA max_page_count = 100000"))
+    await store.record(CONFIG.assign("user.after", "kept"))
+    await sync(store, peer := await opened("peer"))
+    assert await peer.read(CONFIG.all) == {"user.before": "kept", "user.after": "kept"}
+
+
+@pytest.mark.parametrize("opener", [partial(open_store, domains=DOMAINS), open_control_store])
+async def test_a_newer_or_damaged_database_is_refused_and_left_alone(tmp_path, opener):
+    with closing(sqlite3.connect(tmp_path / "newer")) as db:
+        db.execute("PRAGMA user_version = 2")
+    (tmp_path / "damaged").write_bytes(b"not a database " * 100)
+    for name, code in (("newer", "FORMAT_TOO_NEW"), ("damaged", "STORAGE_DAMAGED")):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(OperitError) as refusal:
+            async with opener(tmp_path / name, world=World()):
+                pass
+        assert (refusal.value.code, (tmp_path / name).read_bytes()) == (code, before)
