@@ -2,6 +2,8 @@
 
 import msgspec
 
+APIS = ("openai", "anthropic")
+
 
 class Preset(msgspec.Struct, frozen=True):
     api: str

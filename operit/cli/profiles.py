@@ -7,7 +7,7 @@ from typing import TypedDict, TypeVar
 
 import click
 
-from operit.api.presets import PRESETS
+from operit.api.presets import APIS, PRESETS
 from operit.api.settings import AddModel, ListModels
 from operit.cli.inputs import given_text
 from operit.cli.output import Output
@@ -43,7 +43,7 @@ def profile_options(command: F) -> F:
         click.option("--model", metavar="ID", help="The model's id on that server."),
         click.option("--url", metavar="URL", help="The base URL that the vendor's own SDK takes."),
         click.option(
-            "--api", type=click.Choice(["openai", "anthropic"], False), help="The protocol that it speaks."
+            "--api", type=click.Choice(APIS, False), help="The protocol that it speaks."
         ),
     ):
         command = option(command)

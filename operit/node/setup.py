@@ -54,7 +54,8 @@ def settle_options(identity: Identity, given: Options, remembered: Options, mach
 
 def _default_address(identity: Identity) -> Address:
     """By name, so that identities get different ports in whichever order they first start."""
-    offset = 0 if identity.name == DEFAULT_IDENTITY else 1 + zlib.crc32(identity.name.encode()) % 500
+    # The port after the default is the web page's.
+    offset = 0 if identity.name == DEFAULT_IDENTITY else 2 + zlib.crc32(identity.name.encode()) % 500
     return Address(ALL_INTERFACES, DEFAULT_PORT + offset)
 
 

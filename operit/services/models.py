@@ -8,6 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from operit.api.messages import Message
+from operit.api.presets import APIS
 from operit.api.settings import (
     AddModel,
     ListModels,
@@ -31,7 +32,6 @@ from operit.store.store import Store
 from operit.store.transaction import Transaction
 
 DEFAULT_CONTEXT_TOKENS = 128_000
-_APIS = ("openai", "anthropic")
 
 
 class ModelService:
@@ -141,8 +141,8 @@ def _erase(transaction: Transaction, name: str) -> None:
 
 def _check(request: AddModel) -> None:
     check_name(request.name, "a model")
-    if request.api not in _APIS:
-        raise OperitError("BAD_REQUEST", f"There is no API {request.api[:40]!r}. Use {' or '.join(_APIS)}.")
+    if request.api not in APIS:
+        raise OperitError("BAD_REQUEST", f"There is no API {request.api[:40]!r}. Use {' or '.join(APIS)}.")
     try:
         url = urlsplit(request.url.strip())
         valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username

@@ -1,4 +1,4 @@
-"""One turn of LangGraph's ReAct agent, durably saved. Arguments: the model's URL, a folder, the history's length."""
+"""One durably saved turn of LangGraph's ReAct agent. Arguments: a model's URL, a folder, the history's length."""
 
 import os
 import sys

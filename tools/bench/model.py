@@ -83,4 +83,5 @@ def _response(step: Step | None) -> bytes:
         "".join(f"data: {json.dumps({**head, 'choices': [each]})}\n\n" for each in choices)
         + "data: [DONE]\n\n"
     )
-    return f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    headers = f"Content-Type: text/event-stream\r\nContent-Length: {len(body)}"
+    return f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{body}".encode()

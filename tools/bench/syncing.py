@@ -95,7 +95,8 @@ def _sqlite_seconds(folder: Path) -> float:
     with closing(sqlite3.connect(folder / "floor.db")) as db:
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            "CREATE TABLE messages (id TEXT PRIMARY KEY, chat TEXT, text TEXT); CREATE INDEX by_chat ON messages (chat)"
+            "CREATE TABLE messages (id TEXT PRIMARY KEY, chat TEXT, text TEXT);"
+            "CREATE INDEX by_chat ON messages (chat)"
         )
         began = time.perf_counter()
         for start in range(0, CHATS, 10):
