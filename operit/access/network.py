@@ -132,12 +132,23 @@ class WebSocketNetwork:
                 log.exception("A connection failed")
 
         try:
-            host = None if address.host == ALL_INTERFACES else address.host
-            listeners = await trio.open_tcp_listeners(address.port, host=host)
+            listeners = await _open_listeners(address)
         except OSError as error:
             raise _cannot_listen(address, error) from error
         task_status.started(msgspec.structs.replace(address, port=listeners[0].socket.getsockname()[1]))
         await trio.serve_listeners(accept, listeners)
+
+
+async def _open_listeners(address: Address) -> list[trio.SocketListener]:
+    host = None if address.host == ALL_INTERFACES else address.host
+    listeners = await trio.open_tcp_listeners(address.port, host=host)
+    ports = [listener.socket.getsockname()[1] for listener in listeners]
+    if len(set(ports)) == 1:
+        return listeners
+    # Port 0 has given IPv4 and IPv6 a port each, and only one can be told to others.
+    for listener in listeners:
+        listener.socket.close()
+    return await trio.open_tcp_listeners(ports[0], host=host)
 
 
 @asynccontextmanager
@@ -158,7 +169,9 @@ async def _carrier(
         except Exception as error:
             reason = f"HTTP {error.status_code}" if isinstance(error, websocket.ConnectionRejected) else error
             raise OperitError(
-                "NOT_OPERIT", f"The other end doesn't speak Operit's protocol ({reason})."
+                "NOT_OPERIT",
+                f"The other end doesn't speak Operit's protocol ({reason}). Check the address. "
+                "A reverse proxy needs wss:// and its path, and must pass WebSocket upgrades to a running node.",
             ) from error
 
     try:

@@ -28,6 +28,8 @@ class Status(msgspec.Struct, frozen=True):
     version: str
     pid: int
     warnings: list[str]  # each with its remedy
+    disconnected: bool = False  # by an admin
+    joining: str | None = None  # for people: how this device's latest request to join stands
 
 
 @method("node.status")

@@ -85,6 +85,7 @@ class Recovery(msgspec.Struct, frozen=True):
     without: Named
     others: list[Named]
     steps: list[str]  # the commands to type on each of the others
+    approvals: list[str]  # those to type here once they have asked, which give each its old role
     shared_models: list[str]  # their keys are on the lost device, and should be replaced
 
 

@@ -96,7 +96,7 @@ async def _run_actors(
         nursery.start_soon(mesh.announcer.run)  # route table
         nursery.start_soon(mesh.reach.run_loopback, mesh.router.serve_self)
         nursery.start_soon(mesh.applicant.run, mesh.exchange.reconcile)  # joins
-        listen = await nursery.start(machine.network.listen, setup.listen, mesh.greet)  # peer links
+        listen = await nursery.start(setup.listen_on, machine.network, mesh.greet)  # peer links
         assert isinstance(listen, Address)
         discovery = Discovery(key.node_id, listen) if machine.mdns and not listen.is_loopback else None
         notifier = Notifier(control, mesh.reach, device.environment)
@@ -109,6 +109,7 @@ async def _run_actors(
             StatusService(
                 mesh.reach,
                 mesh.forwarder,
+                mesh.applicant,
                 slot,
                 nursery.cancel_scope,
                 identity=identity.name,

@@ -1,16 +1,19 @@
 """What a node settles before its actors start: its key, its options, and where clients find it."""
 
+import logging
 import os
 import zlib
 from pathlib import Path
 
 import msgspec
+import trio
 
 from operit import __version__
 from operit.access.addresses import ALL_INTERFACES, DEFAULT_PORT, Address, parse_address
 from operit.access.home import DEFAULT_IDENTITY, Identity
 from operit.access.keys import DeviceKey, new_key_file, read_key
 from operit.access.local import LocalEndpoint
+from operit.access.network import Greeter, Network
 from operit.link.codec import decode, encode
 from operit.link.errors import OperitError
 from operit.link.world import World
@@ -20,11 +23,26 @@ from operit.space.commands import Profile
 from operit.store.database import disk_errors
 from operit.store.layout import CONTROL, ENDPOINT, KEY
 
+log = logging.getLogger(__name__)
+
 
 class Setup(msgspec.Struct, frozen=True):
     profile: Profile
     listen: Address
     workspace: Path
+    last_listen: Address | None = None
+
+    async def listen_on(
+        self, network: Network, greet: Greeter, *, task_status: trio.TaskStatus[Address]
+    ) -> None:
+        """Port 0 keeps the last run's port while that is free, since paired devices go on dialling it."""
+        if self.listen.port == 0 and self.last_listen:
+            try:
+                again = Address(self.listen.host, self.last_listen.port)
+                return await network.listen(again, greet, task_status=task_status)
+            except OperitError as error:
+                log.warning("Taking a new port; paired devices may need `operit pair address`. %s", error)
+        await network.listen(self.listen, greet, task_status=task_status)
 
     def options(self, bound: Address, identity: Identity) -> Options:
         """What to remember. The default workspace isn't, so that a home folder can be moved."""
@@ -49,7 +67,7 @@ def settle_options(identity: Identity, given: Options, remembered: Options, mach
     workspace = Path(options.workspace) if options.workspace else identity.workspace
     with disk_errors(workspace):
         workspace.mkdir(parents=True, exist_ok=True)
-    return Setup(profile, listen, workspace)
+    return Setup(profile, listen, workspace, parse_address(remembered.listen) if remembered.listen else None)
 
 
 def _default_address(identity: Identity) -> Address:

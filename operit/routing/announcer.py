@@ -134,7 +134,9 @@ class Announcer:
         """Announce if that is due, publish the routes, and return when to do so again."""
         self._take(None)
         policy, now = self._policy.value, trio.current_time()
-        linked = tuple(sorted(filter(policy.is_connected, self._links.live)))
+        # None while disconnected, so that no route leads here until this node knows that it is back.
+        neighbours = self._links.live if policy.is_connected(self._key.node_id) else {}
+        linked = tuple(sorted(filter(policy.is_connected, neighbours)))
         own = self._table.held.get(self._key.node_id)
         outbid = own is not None and own.announcement.run_id != self._run_id
         # By the lifetime that was promised, since the cycle may have grown since.

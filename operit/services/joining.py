@@ -144,7 +144,7 @@ class JoinService:
             for name, profile in profiles.items()
             if profile.shared_key or profile.node_id == lost.node_id
         ]
-        return Recovery(self._spaces.policy.space_id, lost, others, steps, exposed)
+        return Recovery(self._spaces.policy.space_id, lost, others, steps, _approvals(old, others), exposed)
 
     async def _reconcile_with(self, peer_id: str) -> Offer:
         if peer_id == self._members.own_id:
@@ -182,3 +182,17 @@ class JoinService:
 
     def _newcomers(self, record: JoinRecord) -> list[Named]:
         return [Named(node, profile.name) for node, profile in newcomers(self._spaces.policy, record).items()]
+
+
+def _approvals(old: Policy, others: list[Named]) -> list[str]:
+    """A bare `space approve` would make a courier a user, and hand it every chat."""
+    roles = {other.node_id: old.members[other.node_id].role for other in others}
+    definitions = [
+        shlex.join(["operit", "space", "define-role", name, *role.capabilities])
+        for name, role in old.roles.items()
+        if role.defined_by and name in roles.values()
+    ]
+    return definitions + [
+        f"operit space approve {node_id} --role {role if role in old.roles else 'courier'}"
+        for node_id, role in roles.items()
+    ]

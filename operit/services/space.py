@@ -119,6 +119,10 @@ class SpaceService:
         rules.require_admin(self._spaces.policy, self._members.own_id)
         return self._members.named(self._members.resolve_known(reference))
 
+    def _applicant_of(self, request: str) -> str:
+        record = self._spaces.policy.requests.get(request)
+        return record.application.nodes[record.applicant].name if record else "a device"
+
     def _summary(self, entry: Entry) -> str:
         name_of = self._members.name_of
         match command := entry.command:
@@ -132,10 +136,10 @@ class SpaceService:
                 return f"is {profile.name}, on {profile.platform}, version {profile.version}"
             case commands.Ask(application):
                 return f"passed on the request of {name_of(application.signer)} to join"
-            case commands.Withdraw():
-                return "withdrew a request to join"
-            case commands.Refuse():
-                return "rejected a request to join"
+            case commands.Withdraw(request):
+                return f"withdrew the request of {self._applicant_of(request)} to join"
+            case commands.Refuse(request):
+                return f"rejected the request of {self._applicant_of(request)} to join"
             case commands.Admit(nodes=nodes, role=role):
                 return f"admitted {', '.join(profile.name for profile in nodes.values())} as {role}"
             case commands.Merge(into):

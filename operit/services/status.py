@@ -13,6 +13,7 @@ from operit.routing.forwarder import Forwarder
 from operit.routing.reach import Reach
 from operit.services.pairing import iso_time
 from operit.services.stored import StorageSlot, Stored
+from operit.space.applicant import Applicant
 from operit.store.operations import count_missing
 from operit.sync.service import partners_of
 
@@ -24,6 +25,7 @@ class StatusService:
         self,
         reach: Reach,
         forwarder: Forwarder,
+        applicant: Applicant,
         storage: StorageSlot,
         life: trio.CancelScope,
         *,
@@ -33,6 +35,7 @@ class StatusService:
     ) -> None:
         self._reach = reach
         self._forwarder = forwarder
+        self._applicant = applicant
         self._storage = storage
         self._identity = identity
         self._listen = listen
@@ -55,6 +58,8 @@ class StatusService:
             __version__,
             os.getpid(),
             [clone_warning(policy.name_of(node_id)) for node_id in self._reach.routes.value.cloned],
+            not policy.is_connected(own_id),
+            self._applicant.news(),
         )
 
     @handler

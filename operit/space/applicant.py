@@ -69,6 +69,17 @@ class Applicant:
     def open(self) -> Errand | None:
         return next((each for each in self.errands.value if each.state in ("wished", "applied")), None)
 
+    def news(self) -> str | None:
+        """Of the latest request, while it is open, and for a day or so after it has failed."""
+        for errand in self.errands.value[-1:]:
+            if errand == self.open:
+                heard = self.acknowledged == errand.id
+                awaited = "an admin to approve" if heard else "a link to the device that it asks through"
+                return f"Waiting for {awaited}. `operit space cancel` withdraws the request."
+            if errand.failure and self._world.now() < errand.expires_at + REQUEST_SECONDS:
+                return errand.failure[1]
+        return None
+
     def applied_to(self) -> list[str]:
         return [target for errand in self.errands.value if (target := errand.target)]
 
@@ -143,7 +154,10 @@ class Applicant:
             async with caller.watch(Apply(errand.application)) as verdicts:
                 async for verdict in verdicts:
                     if verdict in ("rejected", "cancelled"):
-                        raise OperitError("JOIN_REJECTED", "An admin rejected the request to join.")
+                        raise OperitError(
+                            "JOIN_REJECTED",
+                            "An admin rejected the request to join. `operit space join` asks again.",
+                        )
                     self.acknowledged = errand.id if verdict == "pending" else None
                     self.progress.fire()
             await trio.sleep_forever()  # admitted, on the gateway's word; only this node's own replay counts

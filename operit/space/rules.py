@@ -13,7 +13,10 @@ _OPEN_TO_MEMBERS = (commands.SetProfile, commands.Ask, commands.Withdraw, comman
 def require_admin(policy: Policy, node_id: str) -> None:
     if not policy.can(node_id, MANAGE):
         admins = ", ".join(map(policy.name_of, policy.admins())) or "none is left"
-        raise OperitError(FORBIDDEN, f"Only an admin of the Space can do that. Run it on one: {admins}.")
+        lost = " If that is lost, see `operit space recover --help`." if len(policy.admins()) < 2 else ""
+        raise OperitError(
+            FORBIDDEN, f"Only an admin of the Space can do that. Run it on one: {admins}.{lost}"
+        )
 
 
 def require_role(policy: Policy, role: str) -> None:

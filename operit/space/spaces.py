@@ -206,7 +206,10 @@ class Spaces:
 
     async def _do_duties(self, policy: Policy) -> None:
         duties: list[Command] = []
-        if policy.members[self.own_id].profile != self._profile:
+        logged = policy.members[self.own_id].profile
+        if len(policy.members) == 1 and policy.name == logged.name != self._profile.name:
+            duties.append(commands.Rename(self._profile.name))  # it was only ever named after the device
+        if logged != self._profile:
             duties.append(commands.SetProfile(self._profile))
         if policy.can(self.own_id, MANAGE):
             duties += [commands.Confirm(node) for node in sorted(policy.unconfirmed - {self.own_id})]

@@ -3,7 +3,17 @@
 import trio
 
 from operit.api.pairing import Connect, Intent, Invite
-from operit.api.space import Approve, AssignRole, CancelJoin, Join, Leave, ListRequests, Reject, RemoveMember
+from operit.api.space import (
+    Approve,
+    AssignRole,
+    CancelJoin,
+    Join,
+    Leave,
+    ListRequests,
+    ReadControlLog,
+    Reject,
+    RemoveMember,
+)
 from operit.link.codec import encode
 from operit.space import commands
 from operit.space.gateway import REQUEST_SECONDS, Apply
@@ -45,14 +55,18 @@ async def test_an_admin_two_hops_from_the_gateway_decides(sim):
 async def test_a_rejected_device_stays_out_and_may_ask_again(sim):
     (laptop,) = await sim.line("laptop")
     phone = await asking(sim, laptop)
+    assert "Waiting for an admin" in (await phone.status()).joining
     await laptop(Reject("phone"))
     await trio.sleep(1)
+    assert "rejected" in (await phone.status()).joining
+    assert (await laptop(ReadControlLog()))[-1].summary == "rejected the request of phone to join"
     assert await alone(phone) and await phone.refuses(CancelJoin()) == "NO_REQUEST"
     assert await laptop.refuses(Approve("phone")) == "NO_REQUEST"
 
     assert (await phone(Join("laptop"))).status == "pending"
     await laptop(Approve("phone"))
     await together(laptop, phone)
+    assert (await phone.status()).joining is None
 
 
 async def test_a_request_cancelled_offline_is_withdrawn_when_the_link_returns(sim):

@@ -7,6 +7,7 @@ from operit.api.settings import AddModel
 from operit.api.space import (
     Approve,
     AssignRole,
+    DefineRole,
     Join,
     Leave,
     ReadControlLog,
@@ -219,3 +220,15 @@ async def test_a_refused_recovery_unpairs_nothing(sim):
     laptop, _ = await sim.line("laptop", "phone")
     assert await laptop.refuses(Recover("phone")) == "LAST_ADMIN"
     assert await linked(laptop) == {"phone"}
+
+
+async def test_a_recovery_says_how_to_give_each_device_its_old_role(sim):
+    lost, desk, vps, nas = await sim.line("lost", "desk", "vps", "nas", roles={"vps": "courier"})
+    await lost(DefineRole("archive", ["storage.provide"]))
+    await lost(AssignRole("nas", "archive"))
+    await trio.sleep(1)
+    assert (await desk(Recover("lost"))).approvals == [
+        "operit space define-role archive storage.provide",
+        f"operit space approve {vps.id} --role courier",
+        f"operit space approve {nas.id} --role archive",
+    ]

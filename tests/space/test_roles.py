@@ -79,9 +79,11 @@ async def test_a_disconnected_member_gets_control_but_no_data_until_it_is_reconn
     await trio.sleep(MOMENT)
     assert (await phone.status()).space.name == "renamed" and not desk.holds("meanwhile")
     assert await laptop.refuses(Ping("desk")) == await laptop.refuses(Ping("phone")) == "NODE_UNREACHABLE"
+    assert (await desk.status()).disconnected and not (await phone.status()).disconnected
     await laptop(SetConnected("desk", True))
+    await trio.sleep(0.5)  # less than the backoff after a refused probe
+    assert await phone.titles() == {"meanwhile"} and await audited(desk, "request_refused") == []
     await together(laptop, desk, phone)
-    assert await phone.titles() == {"meanwhile"}
 
 
 async def test_two_that_only_a_courier_connects_sync_at_once_and_it_keeps_and_gets_nothing(sim, inside):
@@ -107,9 +109,7 @@ async def test_a_node_without_storage_chats_through_one_with_and_keeps_nothing(s
 
     assert turn.outputs() == ["the secret on laptop"] and not turn.of("handoff")
     assert await phone.titles() == {"the diary"} and await laptop.bound(chat) == laptop.id
-    assert phone.id in await audited(laptop, "tool_execute_start", "origin_node_id") + [
-        run.job.origin_node_id for run in sim.tool_runs
-    ]
+    assert [run.job.origin_node_id for run in sim.tool_runs] == [phone.id]  # whom the host's audit names
     assert not (await laptop.members())["phone"].storage
     assert not phone.holds("the diary") and not phone.holds("the secret")
     if how == "--no-storage":

@@ -38,7 +38,7 @@ def node_options(command: F) -> F:
             "--listen",
             metavar="HOST:PORT",
             envvar="OPERIT_LISTEN",
-            help="Where other devices connect (OPERIT_LISTEN). Port 0 picks a free one.",
+            help="Where other devices connect (OPERIT_LISTEN). Port 0 picks a free one, and keeps it.",
         ),
         click.option("--name", metavar="NAME", help="What to call this device."),
     ):
@@ -189,5 +189,12 @@ async def status(node: Caller, out: Output) -> None:
             "Version": f"{state.version}, process {state.pid}",
         }
     )
+    if state.joining:
+        out.labelled(bold("joining:"), state.joining)
+    if state.disconnected:
+        out.labelled(
+            bold("disconnected:", "yellow"),
+            "No turns or data pass, until an admin runs `operit space reconnect NODE`.",
+        )
     for warning in state.warnings:
         out.labelled(bold("warning:", "yellow"), warning)

@@ -104,7 +104,7 @@ async def connect(
         out.hint("See the Space", "nodes")
     elif join:
         out.say("Unless it was invited with --admit, an admin there must run `operit space approve NODE`.")
-        out.hint("See whether it is in", "nodes")
+        out.hint("See whether it is in", "status")
     elif admit:
         name = shlex.quote((await node.call(GetStatus())).name)
         out.say(f"Unless it invited with --join, run `operit space join {name}` there.")

@@ -209,14 +209,21 @@ async def recover(node: Caller, out: Output, without: str, yes: bool) -> None:
         recovery,
     )
     if recovery.others:
-        out.say(f"\nOn each of the others ({_names(recovery.others)}), run:\n")
-        for step in recovery.steps:
-            out.line("    ", Styled(step, "cyan"))
-        out.line()
+        out.say("\nIf another device has recovered already, join that one, and skip the rest of this.")
+        _commands(out, f"Otherwise, on each of the others ({_names(recovery.others)}), run:", recovery.steps)
+        out.say("One that isn't paired with this device joins through any of its pairs that is back in.")
+        _commands(out, "Then give them their roles back, here:", recovery.approvals)
     if recovery.shared_models:
         out.say(
             f"{recovery.without.name} holds the keys of {', '.join(recovery.shared_models)}. Replace them."
         )
+
+
+def _commands(out: Output, lead: str, commands: list[str]) -> None:
+    out.say(f"{lead}\n")
+    for command in commands:
+        out.line("    ", Styled(command, "cyan"))
+    out.line()
 
 
 def _names(devices: list[api.Named]) -> str:
