@@ -126,6 +126,7 @@ class Echo(Call[None]):
 @method("space.join")
 class Join(Call[JoinOutcome]):
     node: str
+    space_id: str | None = None  # without it, the Space is whichever `node` says that it is in
 
 
 @method("space.cancel")

@@ -26,7 +26,7 @@ from operit.services.members import Directory
 from operit.services.pairing import iso_time
 from operit.services.stored import StorageSlot
 from operit.space import commands, rules
-from operit.space.applicant import Applicant
+from operit.space.applicant import Applicant, require_space
 from operit.space.exchange import ControlExchange, Offer
 from operit.space.gateway import Gateway, newcomers
 from operit.space.names import resolve_node
@@ -60,12 +60,13 @@ class JoinService:
     async def join(self, request: Join, context: Context) -> JoinOutcome:
         before, peer_id = self._spaces.policy, self._members.resolve_known(request.node)
         offer = await self._reconcile_with(peer_id)
+        require_space(offer, request.space_id)
         if offer.space_id in (before.space_id, self._spaces.policy.space_id):
             return self._reconciled(before, offer, peer_id)
         name = self._members.name_of(peer_id)
         if peer_id not in self._peers.paired.value:
             raise OperitError("NOT_PAIRED", f"Pair with {name} first: `operit pair invite` there.")
-        errand = await self._applicant.ask(peer_id)
+        errand = await self._applicant.ask(peer_id, request.space_id)
         with trio.move_on_after(_ANSWER_SECONDS):
             await self._applicant.answered(errand)
         if self._spaces.policy.space_id == offer.space_id:
@@ -138,7 +139,10 @@ class JoinService:
         await self._spaces.leave(even_if_full=True)  # first, so that a refusal changes nothing
         if lost.node_id in self._peers.paired.value:
             await self._peers.unpair(lost.node_id)
-        steps = [f"operit space recover --without {lost.node_id}", f"operit space join {members.own_id}"]
+        steps = [
+            f"operit space recover --without {lost.node_id}",
+            f"operit space join {members.own_id} --space {self._spaces.policy.space_id}",
+        ]
         exposed = [
             name
             for name, profile in profiles.items()

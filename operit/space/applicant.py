@@ -43,6 +43,7 @@ class Errand(msgspec.Struct, frozen=True):
     state: Literal["wished", "applied", "withdrawing", "closed"] = "wished"
     application: Signed | None = None
     failure: tuple[str, str] | None = None  # code and message
+    expected_space: str | None = None
 
     @property
     def target(self) -> str | None:
@@ -51,6 +52,16 @@ class Errand(msgspec.Struct, frozen=True):
     @property
     def nodes(self) -> list[str]:
         return list(decode(self.application.body, Application).nodes) if self.application else []
+
+
+def require_space(offer: Offer, expected: str | None) -> None:
+    """A Space's id is the hash of its founding, so a gateway can't pass another Space off under it."""
+    if expected not in (None, offer.space_id):
+        raise OperitError(
+            "WRONG_SPACE",
+            f"That device is in the Space {offer.space_id}, not the one asked for. "
+            "Compare with `operit status` on an admin.",
+        )
 
 
 class Applicant:
@@ -83,9 +94,11 @@ class Applicant:
     def applied_to(self) -> list[str]:
         return [target for errand in self.errands.value if (target := errand.target)]
 
-    def check_may_ask(self, gateway: str | None) -> None:
+    def check_may_ask(self, gateway: str | None, space_id: str | None = None) -> None:
         rules.require_admin(self._spaces.policy, self._spaces.own_id)
-        if self.open and self.open.gateway != gateway:
+        if (errand := self.open) and (
+            errand.gateway != gateway or space_id not in (None, errand.target, errand.expected_space)
+        ):
             raise OperitError(
                 "JOIN_PENDING",
                 "This device is waiting to join another Space. Cancel that: `operit space cancel`.",
@@ -111,10 +124,11 @@ class Applicant:
         if (closed := errand()) and closed.failure:
             raise OperitError(*closed.failure)
 
-    async def ask(self, gateway: str) -> str:
+    async def ask(self, gateway: str, space_id: str | None = None) -> str:
         """Returns the errand's id."""
-        self.check_may_ask(gateway)
-        errand = self.open or Errand(self._world.new_id(), gateway, self._world.now() + REQUEST_SECONDS)
+        self.check_may_ask(gateway, space_id)
+        expires_at = self._world.now() + REQUEST_SECONDS
+        errand = self.open or Errand(self._world.new_id(), gateway, expires_at, expected_space=space_id)
         await self.errands.update(lambda old: old if errand in old else (*old[-_REMEMBERED:], errand))
         return errand.id
 
@@ -168,6 +182,7 @@ class Applicant:
         policy = self._spaces.policy
         if offer.space_id == policy.space_id:
             return await self._forget(errand)
+        require_space(offer, errand.expected_space)
         self.check_may_ask(errand.gateway)
         nodes = {node_id: member.profile for node_id, member in policy.members.items()}
         application = Application(errand.id, policy.space_id, offer.space_id, nodes, errand.expires_at)

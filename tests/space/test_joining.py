@@ -248,3 +248,17 @@ async def test_a_promise_is_kept_once_and_for_an_hour(sim):
     laptop.world.skew += 3601
     assert (await phone(Join("laptop"))).status == "pending"
     assert await roles(laptop) == {"laptop": "admin"}
+
+
+async def test_a_gateway_cannot_lure_one_that_names_the_space_into_another(sim, inside):
+    laptop, vps = await sim.line("laptop", "vps", roles={"vps": "courier"})
+    await sim.pair(vps, desk := await sim.device("desk"))
+    wanted = await space_of(laptop)
+    assert (await desk(Join("vps", wanted))).status == "pending"
+    await desk(CancelJoin())
+    await vps(Leave())
+
+    assert await desk.refuses(Join("vps", wanted)) == "WRONG_SPACE"
+    await inside(desk).applicant.ask(vps.id, wanted)  # as if it had changed its story after that check
+    await trio.sleep(1)
+    assert await applicants(vps) == [] and "not the one asked for" in (await desk.status()).joining

@@ -205,7 +205,10 @@ async def test_recovery_from_a_lost_sole_admin_keeps_all_data_and_names_the_keys
     recovery = await desk(Recover("lost"))
 
     assert recovery.shared_models == ["scripted"] and [each.name for each in recovery.others] == ["phone"]
-    assert recovery.steps == [f"operit space recover --without {lost.id}", f"operit space join {desk.id}"]
+    assert recovery.steps == [
+        f"operit space recover --without {lost.id}",
+        f"operit space join {desk.id} --space {recovery.space_id}",
+    ]
     await phone(Recover(lost.id))
     await phone(Join(desk.id))
     await desk(Approve("phone"))

@@ -182,6 +182,7 @@ async def status(node: Caller, out: Output) -> None:
             "Id": state.node_id,
             "Identity": state.identity,
             "Space": f"{state.space.name}, as {state.role}{'' if state.storage else ', storing nothing'}",
+            "Space id": state.space.id,
             "Listening": state.listen,
             "Workspace": state.workspace,
             "Running": count(state.open.executions, "turn"),

@@ -25,10 +25,13 @@ def space() -> None:
 
 @space.command("join")
 @_node_argument
+@click.option(
+    "--space", "space_id", metavar="ID", help="Only if it is this Space, as `status` names it there."
+)
 @connected
-async def join(node: Caller, out: Output, device: str) -> None:
+async def join(node: Caller, out: Output, device: str, space_id: str | None) -> None:
     """Ask to join a paired device's Space, with all that is in this one."""
-    outcome = await node.call(api.Join(device))
+    outcome = await node.call(api.Join(device, space_id))
     out.done(outcome.detail, outcome)
 
 
