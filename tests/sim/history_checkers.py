@@ -133,6 +133,8 @@ def _as_stored(entry):
     message = entry.get("message", {})
     if "started" in entry:
         return "[turn_started]"
+    if "summary" in entry:
+        return "[notice]"
     match message.get("role"):
         case "assistant":
             calls = "".join(f"[tool_call {call['id']}]" for call in message.get("calls", ()))

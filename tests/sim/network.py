@@ -102,7 +102,7 @@ class SimCarrier:
 
     async def _awake(self):
         try:
-            await self._world.awake()
+            await self._world.awake_at_once()
         except OperitError:
             raise OperitError(LINK_LOST, "The simulated node has crashed.") from None
 

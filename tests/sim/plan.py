@@ -24,7 +24,8 @@ class Plan:
 def random_plan(seed):
     """Each plan has only some kinds of fault: with all at once, few turns would get far enough to go wrong."""
     rng = random.Random(seed)
-    others = rng.choices(["user", "admin", "relay", "courier", "edge"], [10, 2, 1, 2, 2], k=rng.randint(1, 4))
+    (size,) = rng.choices([3, 4, 5, 6], [4, 3, 2, 1])  # the small ones cost less, and race as hard
+    others = rng.choices(["user", "admin", "relay", "courier", "edge"], [10, 2, 1, 2, 2], k=size - 2)
     others.insert(rng.randint(0, len(others)), "user")
     seconds = rng.choice([8, 20, 40])
     kinds = rng.sample(FAULTS, rng.randint(1, 6))

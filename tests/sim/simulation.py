@@ -13,6 +13,7 @@ from operit.api.pairing import Connect, Invite
 from operit.api.settings import AddModel
 from operit.api.space import Approve, Join, ListRequests
 from operit.link.errors import OperitError, ungrouped
+from tests.sim.curve import quick_curve
 from tests.sim.device import Device
 from tests.sim.model import ScriptedModel
 from tests.sim.network import Internet
@@ -103,7 +104,7 @@ async def open_simulation(seed=0):
     folder = Path(tempfile.mkdtemp("-operit", dir=_MEMORY_DISK if _MEMORY_DISK.is_dir() else None))
     logging.getLogger("operit").addHandler(bugs := _Bugs())
     try:
-        with ungrouped():
+        with ungrouped(), quick_curve():
             async with trio.open_nursery() as nursery:
                 sim = Simulation(seed, folder, nursery)
                 try:

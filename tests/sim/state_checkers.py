@@ -15,7 +15,9 @@ from operit.client.connection import gather
 from operit.link.errors import OperitError
 from operit.link.session import Session
 from tests.sim.disks import Contents
-from tests.sim.history_checkers import require
+from tests.sim.history_checkers import Violation, require
+
+HEALING_SECONDS = 150  # the longest redial, then the longest sync backoff, twice over
 
 
 @dataclass
@@ -79,6 +81,25 @@ class Survey:
                 group += [other for other in left if other in reached]
                 left = [other for other in left if other not in reached]
         return groups
+
+
+async def settled(space, *, thoroughly=False):
+    """A survey that passes, as soon as one does. Past the deadline, the violation stands."""
+    deadline, pause = trio.current_time() + HEALING_SECONDS, 0.1
+    while True:
+        await trio.sleep(pause := min(2 * pause, 5))
+        try:
+            await check_links(space)
+            survey = await Survey.of(space)
+            check_policy(survey)
+            check_routes(survey)
+            await check_digests(survey)
+            if thoroughly:
+                await check_data(survey)
+            return survey
+        except (Violation, OperitError):
+            if trio.current_time() > deadline:
+                raise
 
 
 async def check_links(space):

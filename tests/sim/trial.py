@@ -19,13 +19,13 @@ from tests.sim.history_checkers import HISTORY_CHECKERS, Violation, require
 from tests.sim.ledger import Ledger
 from tests.sim.model import say, script
 from tests.sim.simulation import MODEL_URL, open_simulation
+from tests.sim.state_checkers import HEALING_SECONDS
 from tests.sim.timeline import Timeline
 from tests.sim.topologies import SHAPES, admit, form_space
 from tests.sim.work import WORK, new_chat
 from tests.sim.world import run_simulated
 
 NAMES = ["ash", "birch", "cedar", "elm", "fir", "oak"]
-HEALING_SECONDS = 150  # the longest redial, then the longest sync backoff, twice over
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Trial:
                     for at, strike in self.plan.faults:
                         faults.start_soon(fault, at, strike, random.Random(self._rng.random()))
                 self.note("", "every fault has ended")
-                await self._settled()
+                await state.settled(self)
                 await self._lend_no_more()
                 users.cancel_scope.relative_deadline = 2 * HEALING_SECONDS
             require(not users.cancel_scope.cancelled_caught, "progress", "a user's request never ended")
@@ -133,35 +133,18 @@ class Trial:
             with suppress(OperitError):
                 await self._add_model(device, "second", share=True)
 
-    async def _settled(self, *, thoroughly=False):
-        deadline, pause = trio.current_time() + HEALING_SECONDS, 0.1
-        while True:
-            await trio.sleep(pause := min(2 * pause, 5))
-            try:
-                await state.check_links(self)
-                survey = await state.Survey.of(self)
-                state.check_policy(survey)
-                state.check_routes(survey)
-                await state.check_digests(survey)
-                if thoroughly:
-                    await state.check_data(survey)
-                return survey
-            except (Violation, OperitError):
-                if trio.current_time() > deadline:
-                    raise
-
     async def _check(self):
         await self._close_requests()
         if self.plan.reunite:
             await self._reunite()
         await self._until_idle()
-        survey, marks = await self._settled(), []
+        survey, marks = await state.settled(self), []
         self.note("", f"settled, in the groups {survey.groups()}")
         for group in survey.groups():
             await group[0](AddMemory(mark := self.ledger.new_mark()))
             marks.append((group, mark))
             await self._try_every_chat(survey, group)
-        await self._settled(thoroughly=True)
+        await state.settled(self, thoroughly=True)
         state.check_containment(survey, marks)
         for checker in HISTORY_CHECKERS:
             checker(self)
@@ -175,7 +158,7 @@ class Trial:
 
     async def _reunite(self):
         """Whatever has gone before, a device on its own can join a neighbour whose admin is there."""
-        survey = await self._settled()
+        survey = await state.settled(self)
         for guest in self.devices:
             for gateway in self.neighbours(guest) if len(survey.views[guest].members) == 1 else ():
                 admins = [each for each in survey.distances(gateway) if survey.views[each].can(each, "*")]
@@ -184,7 +167,7 @@ class Trial:
                     for request in await admins[0](ListRequests()):
                         await admins[0](Reject(request.node_id))
                     await admit(self.sim, guest, gateway, admins[0], "user")
-                    survey = await self._settled()
+                    survey = await state.settled(self)
                     break
 
     async def _until_idle(self):
@@ -220,7 +203,7 @@ class Trial:
             await device.stop()
         for device in self.devices:
             await device.start()
-        for device, view in (await self._settled()).views.items():
+        for device, view in (await state.settled(self)).views.items():
             was = before.views[device].policy
             require(view.policy == was, "policy", f"{device} had {was}, and after a restart {view.policy}")
         state.check_nothing_left(used, await state.steady_census(self))

@@ -49,12 +49,17 @@ class SimWorld(World):
     async def awake(self):
         """Whatever reaches outside the node waits here first, so a sleeping or dead one does nothing."""
         await trio.lowlevel.checkpoint()
+        await self.awake_at_once()
+
+    async def awake_at_once(self):
+        """As `awake`, but other tasks get a turn only if the node sleeps. Turns are most of a run's cost."""
         for fuse in self._fuses[:]:
             fuse[0] -= 1
             if fuse[0] <= 0:
                 self._fuses.remove(fuse)
                 fuse[1]()
-        await self.woke.until(lambda: self.dead or not self.asleep)
+        while self.asleep and not self.dead:
+            await self.woke.next().wait()
         if self.dead:
             raise OperitError("STORAGE_ERROR", "The simulated node has crashed.")
 
