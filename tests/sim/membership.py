@@ -12,6 +12,7 @@ from operit.api.space import (
     Leave,
     ListRequests,
     Reconcile,
+    Recover,
     Reject,
     RemoveMember,
     RenameSpace,
@@ -66,6 +67,12 @@ async def leave(space, rng, device):
     await _maybe_come_back(space, rng, device)
 
 
+async def recover(space, rng, device):
+    """As after a theft: it starts a new Space, which the others may join."""
+    await _command(space, device, Recover(rng.choice(space.devices).id))
+    await _maybe_come_back(space, rng, rng.choice(space.neighbours(device)))
+
+
 async def _maybe_come_back(space, rng, device):
     await trio.sleep(rng.uniform(0, 5))
     if rng.random() < 0.8:
@@ -105,6 +112,7 @@ MEMBERSHIP = {
     disconnect: 1,
     remove: 1.5,
     leave: 1.5,
+    recover: 0.5,
     reconcile: 1,
     join: 3,
     approve_all: 1,

@@ -14,6 +14,7 @@ from tests.sim.trial import run_plan
 CI_SEEDS = 150
 _STUCK_SECONDS = 300  # real ones: a loop that never waits stops the test clock
 _TIMELINES_SHOWN = 1
+_SEEDS_PER_REPORT = 100
 
 
 def run_seed(seed):
@@ -22,6 +23,14 @@ def run_seed(seed):
         return run_plan(random_plan(seed))
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def run_seeds(seeds, jobs):
+    if jobs == 1:  # here, where a debugger or a profiler can see it
+        yield from map(run_seed, seeds)
+    else:
+        with ProcessPoolExecutor(jobs) as pool:
+            yield from pool.map(run_seed, seeds)
 
 
 def replay(seed):
@@ -33,14 +42,15 @@ def replay(seed):
 
 def search(seeds, jobs):
     totals, failed, began = Counter(), [], time.monotonic()
-    with ProcessPoolExecutor(jobs) as pool:
-        for outcome in pool.map(run_seed, seeds):
-            totals += outcome.counts
-            if outcome.failure:
-                failed.append(outcome.seed)
-                if len(failed) <= _TIMELINES_SHOWN:
-                    print(outcome.timeline)
-                print(f"Seed {outcome.seed} FAILED. {outcome.failure}\n", flush=True)
+    for done, outcome in enumerate(run_seeds(seeds, jobs), 1):
+        totals += outcome.counts
+        if outcome.failure:
+            failed.append(outcome.seed)
+            if len(failed) <= _TIMELINES_SHOWN:
+                print(outcome.timeline)
+            print(f"Seed {outcome.seed} FAILED. {outcome.failure}\n", flush=True)
+        if done % _SEEDS_PER_REPORT == 0:
+            print(f"{done} of {len(seeds)} seeds, {len(failed)} failed", flush=True)
     print(f"Seeds {seeds[0]} to {seeds[-1]}, in {time.monotonic() - began:.0f} s on {jobs} processes")
     print_totals(totals)
     print(f"{len(seeds) - len(failed)} passed, {len(failed)} failed")

@@ -1,0 +1,212 @@
+"""Each checker fires on a bug that is planted in the product, under a plan that passes without it."""
+
+import logging
+import random
+from collections import deque
+from functools import partial
+
+import pytest
+import trio
+from msgspec.structs import replace
+
+from operit.agent import loop, transcript
+from operit.agent.toolbox import Toolbox
+from operit.api.rights import RELAY, STORAGE
+from operit.api.space import RenameSpace
+from operit.api.turns import Cancellation, Send
+from operit.data import settings
+from operit.link.errors import OperitError
+from operit.link.session import Stream
+from operit.node import storage
+from operit.routing import table
+from operit.services import status, steering
+from operit.services.events import Narrator
+from operit.space.policy import Policy
+from operit.store.store import Store
+from operit.sync import exchange
+from tests.sim import work as users
+from tests.sim.model import say, script, switch, work
+from tests.sim.plan import Plan
+from tests.sim.timeline import SPEAKER
+from tests.sim.trial import run_plan
+
+
+async def send(space, *steps):
+    mark = space.ledger.new_mark(chat := next(iter(space.ledger.chats)))
+    request = Send(chat, script(*steps, say(f"{mark} in four words", pause=0.1)))
+    await users.view(space, random.Random(0), space.devices[0], request, mark)
+
+
+async def ordinary_day(space, rng, _):
+    ash, _, cedar = space.devices
+    await send(space, work("build"), switch("cedar"))
+    await ash(RenameSpace("renamed"))
+    for _ in range(5):
+        await users.add_memory(space, rng, cedar)
+        await trio.sleep(2)
+
+
+async def cancelled_turn(space, rng, device):
+    space.ledger.chats = dict(list(space.ledger.chats.items())[:1])
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(send, space, work("slow", 20), work("next"))
+        await trio.sleep(1)
+        await users.cancel(space, rng, device)
+
+
+async def deleted_chat(space, rng, device):
+    space.ledger.chats = dict(list(space.ledger.chats.items())[:1])
+    await send(space)
+    await users.delete_chat(space, rng, device)
+
+
+ORDINARY = Plan(roles=("admin", "courier", "user"), work=[(0, ordinary_day)])
+CANCEL = Plan(roles=("admin", "user"), work=[(0, cancelled_turn)])
+DELETE = Plan(roles=("admin", "user"), work=[(0, deleted_chat)])
+RING = Plan(shape="ring", roles=("admin", *["courier"] * 4))
+
+
+def sync_sends_nothing(patch):
+    patch(exchange, "messages_of", lambda page: [])
+
+
+def one_node_drops_memories_and_its_digest_hides_that(patch):
+    async def digest(store):
+        return "the same"
+
+    search = settings.search_memories
+    patch(Store, "digest", digest)
+    patch(settings, "search_memories", lambda db, text: search(db, text)[SPEAKER.get() == "ash" :])
+
+
+def a_memory_is_acknowledged_and_not_saved(patch):
+    patch(settings, "remember", lambda store, memory: trio.lowlevel.checkpoint())
+
+
+def journals_outlive_their_chat(patch):
+    patch(storage, "forget_erased_chats", lambda *_: trio.sleep_forever())
+
+
+def a_tool_is_run_again(patch):
+    async def twice(toolbox, call, run=Toolbox.run):
+        await run(toolbox, call)
+        return await run(toolbox, call)
+
+    patch(Toolbox, "run", twice)
+
+
+def the_source_of_a_handoff_says_one_thing_more(patch):
+    async def hand_off(self, target, results, real=transcript.Transcript.hand_off):
+        await real(self, target, results)
+        with trio.CancelScope(shield=True):
+            await trio.sleep(1)
+            self.add(replace(results[0], role="notice"))
+            await self._commit()
+
+    patch(transcript.Transcript, "hand_off", hand_off)
+
+
+def a_cancel_is_confirmed_and_not_obeyed(patch):
+    patch(transcript, "is_cancelled", lambda *_: False)
+    patch(steering, "Cancellation", lambda chat, _, detail: Cancellation(chat, "cancelled", detail))
+
+
+def results_are_left_out_of_the_history(patch):
+    for_model = loop.for_model
+    patch(loop, "for_model", lambda line: [each for each in for_model(line) if each.role != "tool"])
+
+
+def a_word_is_shown(times, patch):
+    def live(narrator, event, node_id, real=Narrator.live):
+        for told in real(narrator, event, node_id):
+            yield from [told] * (times if told.text == " four" else 1)
+
+    patch(Narrator, "live", live)
+
+
+def a_courier_stores(patch):
+    can = Policy.can
+    patch(Policy, "can", lambda policy, node, right: can(policy, node, RELAY if right == STORAGE else right))
+
+
+def a_courier_stores_and_denies_it(patch):
+    def denial(*fields, real=status.Status):
+        told = real(*fields)
+        return replace(told, storage=told.role != "courier")
+
+    a_courier_stores(patch)
+    patch(status, "Status", denial)
+
+
+def one_node_replays_a_rename_otherwise(patch):
+    def apply(policy, *operation, real=Policy.apply):
+        real(policy, *operation)
+        if SPEAKER.get() == "cedar" and policy.name == "renamed":
+            policy.name = "misnamed"
+
+    patch(Policy, "apply", apply)
+
+
+def routes_are_found_depth_first(patch):
+    class Stack(deque):
+        popleft = deque.pop
+
+    patch(table, "deque", Stack)
+
+
+def a_caller_never_closes_its_stream(patch):
+    patch(Stream, "abort", lambda stream: None)
+
+
+def a_turn_never_ends(patch):
+    patch(transcript.Transcript, "complete", lambda _: trio.sleep_forever())
+
+
+def a_user_is_shown_a_bug(patch):
+    async def remember(store, memory, real=settings.remember):
+        if SPEAKER.get() == "cedar":
+            raise OperitError("INTERNAL", "The node hit a bug.")
+        await real(store, memory)
+
+    patch(settings, "remember", remember)
+
+
+def a_bug_is_logged_and_survived(patch):
+    async def remember(store, memory, real=settings.remember):
+        logging.getLogger("operit.data").error("Something failed", exc_info=KeyError("planted"))
+        await real(store, memory)
+
+    patch(settings, "remember", remember)
+
+
+BUGS = [
+    (sync_sends_nothing, ORDINARY, "convergence: the digests differ"),
+    (one_node_drops_memories_and_its_digest_hides_that, ORDINARY, "convergence: ash and cedar differ"),
+    (a_memory_is_acknowledged_and_not_saved, ORDINARY, "writes: <m:5> was acknowledged, and is on no disk"),
+    (journals_outlive_their_chat, DELETE, "deletion: "),
+    (a_tool_is_run_again, ORDINARY, "calls: "),
+    (the_source_of_a_handoff_says_one_thing_more, ORDINARY, "one runner: "),
+    (a_cancel_is_confirmed_and_not_obeyed, CANCEL, "cancels: ['next'] ran"),
+    (results_are_left_out_of_the_history, ORDINARY, "histories: "),
+    (partial(a_word_is_shown, 0), ORDINARY, "streams: "),
+    (partial(a_word_is_shown, 2), ORDINARY, "streams: "),
+    (a_courier_stores, ORDINARY, "has reached [birch]"),
+    (a_courier_stores_and_denies_it, ORDINARY, "containment: birch gained data without storing"),
+    (one_node_replays_a_rename_otherwise, ORDINARY, "policy: "),
+    (routes_are_found_depth_first, RING, "routes: "),
+    (a_caller_never_closes_its_stream, ORDINARY, "leaks: "),
+    (a_turn_never_ends, DELETE, "progress: "),
+    (a_user_is_shown_a_bug, ORDINARY, "errors: "),
+    (a_bug_is_logged_and_survived, ORDINARY, "KeyError: 'planted'"),
+]
+
+
+@pytest.mark.parametrize("plan", [ORDINARY, CANCEL, DELETE, RING])
+def test_without_a_bug_no_checker_fires(plan):
+    assert run_plan(plan).failure is None
+
+
+@pytest.mark.parametrize(("plant", "plan", "complaint"), BUGS)
+def test_a_planted_bug_is_found(monkeypatch, plant, plan, complaint):
+    plant(monkeypatch.setattr)
+    assert complaint in (run_plan(plan).failure or "nothing")
