@@ -6,6 +6,10 @@ from contextlib import closing
 import msgspec
 
 
+def has_data(device):
+    return any((device.identity.runtime / name).exists() for name in ("data.db", "blobs"))
+
+
 class Contents:
     def __init__(self, device):
         self.changes, self.erased = [], set()

@@ -44,6 +44,7 @@ class Ledger:
         self.restored_at = math.inf
         self.overwritten_entries = {}  # that were on a disk until a backup replaced it
         self.disks_failed = False
+        self.policy_touched = False
         self.counts = Counter()
         self._marks = itertools.count(1)
 

@@ -31,6 +31,7 @@ async def _admin_near(space, rng, device):
 
 async def _command(space, device, request):
     space.note(device, f"asks for {request}")
+    space.ledger.policy_touched = True
     return await device(request)
 
 

@@ -14,7 +14,7 @@ from operit.api.space import ListRoles, ReadControlLog
 from operit.client.connection import gather
 from operit.link.errors import OperitError
 from operit.link.session import Session
-from tests.sim.disks import Contents
+from tests.sim.disks import Contents, has_data
 from tests.sim.history_checkers import Violation, require
 
 HEALING_SECONDS = 150  # the longest redial, then the longest sync backoff, twice over
@@ -207,11 +207,16 @@ def check_containment(survey, marks):
         require(not strays, "containment", f"{mark} was written among {group}, and has reached {strays}")
 
 
-async def watch_containment(device):
+async def watch_containment(space, device):
     """While a node itself says that it doesn't store, its data doesn't grow."""
     earlier = None
     while True:
         await trio.sleep(2 + 20 * device.world.disk_seconds)
+        # Asking every node every time would be a sixth of all the requests in a simulation.
+        is_meant_to_store = space.roles[device] not in ("courier", "edge") and device.storage
+        if (is_meant_to_store and not space.ledger.policy_touched) or not has_data(device):
+            earlier = None
+            continue
         try:
             if not device.running or (await device.status()).storage:
                 earlier = None

@@ -50,7 +50,7 @@ async def form_space(sim, devices, links, roles):
 
 async def admit(sim, guest, gateway, admin, role):
     async def is_in():
-        return (await guest.status()).space.id == (await admin.status()).space.id
+        return (await guest.status()).space.id == space.id
 
     async def is_asked():
         return guest.id in [request.node_id for request in await admin(ListRequests())]
@@ -58,6 +58,7 @@ async def admit(sim, guest, gateway, admin, role):
     async def is_in_or_asked():
         return await is_in() or await is_asked()
 
+    space = (await admin.status()).space
     await guest(Join(gateway.id))
     await sim.eventually(is_in_or_asked)
     if not await is_in():

@@ -112,7 +112,7 @@ class Trial:
 
         async with trio.open_nursery() as watchers:
             for device in self.devices:
-                watchers.start_soon(state.watch_containment, device)
+                watchers.start_soon(state.watch_containment, self, device)
             async with trio.open_nursery() as users:
                 for at, action in self.plan.work:
                     users.start_soon(work, at, action, random.Random(self._rng.random()))
