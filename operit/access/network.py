@@ -6,7 +6,7 @@ import math
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Protocol
+from typing import Protocol, cast
 
 import msgspec
 import trio
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # Given a carrier, and a function to call once the other end is known, which lifts the limits on strangers.
 Greeter = Callable[[Carrier, Callable[[], None]], Awaitable[None]]
+_Stream = trio.SocketStream  # what the WebSocket library asks for; any stream does
 
 
 class Network(Protocol):
@@ -91,7 +92,7 @@ def _closed(closed: websocket.ConnectionClosed) -> OperitError:
 class WebSocketNetwork:
     @asynccontextmanager
     async def dial(self, address: Address) -> AsyncIterator[Carrier]:
-        async def upgrade(nursery: trio.Nursery) -> websocket.WebSocketConnection:
+        async def upgrade(nursery: trio.Nursery, stream: _Stream) -> websocket.WebSocketConnection:
             host = str(Address(address.host, address.port))
             return await websocket.wrap_client_stream(
                 nursery,
@@ -113,7 +114,7 @@ class WebSocketNetwork:
         strangers = Strangers()
 
         async def accept(stream: trio.SocketStream) -> None:
-            async def upgrade(nursery: trio.Nursery) -> websocket.WebSocketConnection:
+            async def upgrade(nursery: trio.Nursery, stream: _Stream) -> websocket.WebSocketConnection:
                 request = await websocket.wrap_server_stream(
                     nursery,
                     stream,
@@ -151,9 +152,29 @@ async def _open_listeners(address: Address) -> list[trio.SocketListener]:
     return await trio.open_tcp_listeners(ports[0], host=host)
 
 
+class _Upgrading:
+    """The library doesn't wake whoever waits for an upgrade when the other end hangs up first."""
+
+    def __init__(self, stream: trio.abc.Stream, upgraded: trio.Event) -> None:
+        self.send_all = stream.send_all
+        self.aclose = stream.aclose
+        self._stream = stream
+        self._upgraded = upgraded
+
+    async def receive_some(self, max_bytes: int) -> bytes | bytearray:
+        try:
+            data = await self._stream.receive_some(max_bytes)
+        except trio.BrokenResourceError:
+            data = b""
+        if not data and not self._upgraded.is_set():
+            raise EOFError("it hung up")
+        return data
+
+
 @asynccontextmanager
 async def _carrier(
-    stream: trio.abc.Stream, upgrade: Callable[[trio.Nursery], Awaitable[websocket.WebSocketConnection]]
+    stream: trio.abc.Stream,
+    upgrade: Callable[[trio.Nursery, _Stream], Awaitable[websocket.WebSocketConnection]],
 ) -> AsyncIterator[Carrier]:
     """Ends by dropping the socket: a closing handshake would wait on a peer that may be asleep."""
     connection: list[websocket.WebSocketConnection] = []
@@ -164,7 +185,7 @@ async def _carrier(
         try:
             with ungrouped():
                 async with trio.open_nursery() as readers:
-                    connection.append(await upgrade(readers))
+                    connection.append(await upgrade(readers, cast(_Stream, _Upgrading(stream, upgraded))))
                     upgraded.set()
         except Exception as error:
             reason = f"HTTP {error.status_code}" if isinstance(error, websocket.ConnectionRejected) else error
