@@ -1,6 +1,5 @@
 """Who this node is paired with, and how connections to and from them become links."""
 
-import ipaddress
 import logging
 import math
 from collections.abc import Callable
@@ -28,6 +27,7 @@ from operit.store.local import ControlStore, LocalValue
 FIRST_REDIAL_SECONDS = 0.25
 MAX_REDIAL_SECONDS = 15.0
 _STEADY_LINK_SECONDS = 2  # a link that dies sooner doesn't reset the backoff
+_SEARCH_AFTER_SECONDS = 1  # most lost links are back by then
 _SLEEP_GAP_SECONDS = 5  # the wall clock running this far ahead of the monotonic one means a wake from sleep
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 class Peer(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     address: str | None = None
+    # From mDNS. It is kept beside the address that was given, which may be the one that works from elsewhere.
+    found_at: str | None = None
 
 
 class Introduction(msgspec.Struct, frozen=True, tag="introduction"):
@@ -83,7 +85,7 @@ class Peers:
             link.scope.cancel()
         self._audit.record("pairing_removed", node_id=peer_id)
 
-    async def amend(self, peer_id: str, **fields: str) -> None:
+    async def amend(self, peer_id: str, **fields: str | None) -> None:
         await self.paired.update(
             lambda peers: {
                 key: msgspec.structs.replace(peer, **fields) if key == peer_id else peer
@@ -120,7 +122,9 @@ class Peers:
     async def _add(self, peer_id: str, name: str, address: str | None, on_paired: OnPaired) -> None:
         await on_paired(peer_id, name)
         await self.paired.update(
-            lambda peers: peers | {peer_id: Peer(name, address or peers.get(peer_id, Peer(name)).address)}
+            lambda peers: (
+                peers | {peer_id: Peer(name, address) if address else peers.get(peer_id, Peer(name))}
+            )
         )
         self._audit.record("pairing_added", node_id=peer_id)
 
@@ -147,26 +151,36 @@ class Peers:
             await self.links.run(link, theirs.name, riders)
 
     async def _keep_linked(self, peer_id: str, riders: Riders, discovery: Discovery | None) -> None:
-        delay = FIRST_REDIAL_SECONDS
+        delay, lost_at = FIRST_REDIAL_SECONDS, trio.current_time()
         while True:
-            await self.links.changed.until(lambda: peer_id not in self.links.live)
-            hurry = self._hurry.next()
+            if peer_id in self.links.live:
+                await self.links.changed.until(lambda: peer_id not in self.links.live)
+                lost_at = trio.current_time()
+            hurry, known = self._hurry.next(), self.last_errors.get(peer_id)
             if (peer := self.paired.value.get(peer_id)) is None:
                 return  # unpaired in this very instant, before this task could be cancelled
-            address = parse_address(peer.address or "")
-            lasted = await self._dial(peer_id, address, riders)
-            if lasted is None and discovery and delay > 1:
-                for found in await discovery.find_node(peer_id):
-                    if lasted is None and found != address:
-                        lasted = await self._dial(peer_id, found, riders, remember=_is_numeric(address))
-            if lasted is not None and lasted >= _STEADY_LINK_SECONDS:
-                delay = FIRST_REDIAL_SECONDS
+            addresses = [parse_address(each) for each in (peer.found_at, peer.address) if each]
+            lasted = await self._dial_any(peer_id, addresses, riders)
+            if lasted is None and discovery and trio.current_time() > lost_at + _SEARCH_AFTER_SECONDS:
+                found = [each for each in await discovery.find_node(peer_id) if each not in addresses]
+                lasted = await self._dial_any(peer_id, found, riders)
+            if lasted is not None:
+                lost_at = trio.current_time()
+                delay = FIRST_REDIAL_SECONDS if lasted >= _STEADY_LINK_SECONDS else delay
+            elif (error := self.last_errors.get(peer_id)) and error.code != (known and known.code):
+                log.info("Can't link to %s yet. %s", peer.name, error)
             undisturbed = await self._pause(self._world.jitter(delay), hurry)
             delay = min(2 * delay, MAX_REDIAL_SECONDS) if undisturbed else FIRST_REDIAL_SECONDS
 
-    async def _dial(
-        self, peer_id: str, address: Address, riders: Riders, remember: bool = False
-    ) -> float | None:
+    async def _dial_any(self, peer_id: str, addresses: list[Address], riders: Riders) -> float | None:
+        for address in addresses:
+            if (lasted := await self._dial(peer_id, address, riders)) is not None:
+                return lasted
+            if self.last_errors[peer_id].code == "NOT_PAIRED":
+                break  # it has answered, and another address would only give a worse reason
+        return None
+
+    async def _dial(self, peer_id: str, address: Address, riders: Riders) -> float | None:
         """Returns how long the link lasted, or None if there was none."""
         linked_at = None
         try:
@@ -179,14 +193,14 @@ class Peers:
                     theirs: Introduction | Failed = decode(await sealed.receive(), Introduction | Failed)
                 if isinstance(theirs, Failed):
                     raise OperitError("NOT_PAIRED", "That device has removed this pairing. Pair again.")
-                if remember:
-                    await self.amend(peer_id, address=str(address))
+                if peer := self.paired.value.get(peer_id):
+                    with suppress(OperitError):  # a full disk is no reason to stay apart
+                        await self.amend(
+                            peer_id, found_at=None if str(address) == peer.address else str(address)
+                        )
                 linked_at = trio.current_time()
                 await self._run_link(sealed, theirs, riders, dialled=True)
         except OperitError as error:
-            known = self.last_errors.get(peer_id)
-            if known is None or known.code != error.code:
-                log.info("Can't link to %s at %s yet. %s", peer_id[:8], address, error)
             self.last_errors[peer_id] = error
         return None if linked_at is None else trio.current_time() - linked_at
 
@@ -199,12 +213,3 @@ class Peers:
             if hurry.is_set() or self._world.now() - before > _SLEEP_GAP_SECONDS:
                 return False
         return True
-
-
-def _is_numeric(address: Address) -> bool:
-    """A name outlives a change of address, so it is not given up for one that was discovered."""
-    try:
-        ipaddress.ip_address(address.host)
-    except ValueError:
-        return False
-    return True

@@ -89,7 +89,7 @@ class PairingService:
     @handler
     async def set_address(self, request: SetAddress, context: Context) -> Pairing:
         peer_id = self._pairing(self._members.resolve_known(request.node)).node_id
-        await self._peers.amend(peer_id, address=str(parse_address(request.address)))
+        await self._peers.amend(peer_id, address=str(parse_address(request.address)), found_at=None)
         self._peers.redial()
         return self._pairing(peer_id)
 
@@ -99,7 +99,8 @@ class PairingService:
             raise OperitError("NOT_PAIRED", f"{name} is not paired with this device. See `operit pair list`.")
         error = self._peers.last_errors.get(peer_id)
         connected = peer_id in self._peers.links.live
-        return Pairing(peer_id, peer.name, connected, peer.address, error.message if error else None)
+        address = peer.found_at if connected and peer.found_at else peer.address
+        return Pairing(peer_id, peer.name, connected, address, error.message if error else None)
 
     def _carry_out(self, intent: Intent) -> OnPaired:
         """Refuses now what would be refused once paired, so that no code is spent on it."""

@@ -22,7 +22,7 @@ from operit.store.local import ControlStore, LocalValue
 
 REQUEST_SECONDS = 24 * 3600
 _PROMISE_SECONDS = 3600
-_MAX_LIVE_REQUESTS = 10  # from one applicant, counting closed ones until they would have expired
+_MAX_DAILY_REQUESTS = 10  # from one applicant, not counting those that were admitted
 
 Verdict = Literal["pending", "admitted", "rejected", "cancelled"]
 
@@ -129,14 +129,18 @@ class Gateway:
             raise OperitError(
                 "REQUEST_EXPIRED", "The request has expired. Check both devices' clocks, and ask again."
             )
+        # By when they were logged: an applicant could give each a second to live, and fill the log.
+        policy = self._spaces.policy
         earlier = [
-            record
-            for record in self._spaces.policy.requests.values()
-            if record.applicant == applicant
-            and record.state != "admitted"
-            and record.application.expires_at > now
+            entry
+            for entry in self._spaces.logs[policy.space_id].entries.values()
+            if isinstance(entry.command, commands.Ask)
+            and entry.body.at > now - REQUEST_SECONDS
+            and not entry.rejection
+            and entry.command.application.signer == applicant
+            and decode(entry.command.application.body, Application).id not in policy.admitted_requests
         ]
-        if len(earlier) >= _MAX_LIVE_REQUESTS:
+        if len(earlier) >= _MAX_DAILY_REQUESTS:
             raise OperitError(
                 "TOO_MANY_REQUESTS", f"This device has asked {len(earlier)} times. Try again tomorrow."
             )

@@ -6,7 +6,8 @@ import pytest
 import trio
 
 from operit.access import handshake
-from operit.access.peers import MAX_REDIAL_SECONDS
+from operit.access.addresses import parse_address
+from operit.access.peers import MAX_REDIAL_SECONDS, Peers
 from operit.api.pairing import ListPairings, RemovePairing, SetAddress
 from operit.api.space import Ping
 from operit.link.codec import decode, encode
@@ -166,3 +167,28 @@ async def test_the_wire_shows_nothing_of_what_crosses_it(sim):
     assert desk.holds("the diary")
     wire = b"".join(packets)
     assert not [text for text in ("the diary", "laptop", laptop.id, desk.id) if text.encode() in wire]
+
+
+async def test_an_address_that_was_discovered_does_not_displace_the_one_that_was_given(sim, monkeypatch):
+    class LocalNetwork:
+        async def find_node(self, _):
+            return [parse_address(f"laptop:{port}") for port in advertised]
+
+    async def moves_to(port):
+        laptop.address = f"laptop:{port}"
+        await laptop.restart()
+        await trio.sleep(MOMENT)
+        (pairing,) = await desk(ListPairings())
+        return pairing.connected and pairing.address == laptop.address
+
+    run_diallers, advertised = Peers.run_diallers, [1, 9000]
+    monkeypatch.setattr(
+        Peers, "run_diallers", lambda peers, riders, _: run_diallers(peers, riders, LocalNetwork())
+    )
+    laptop, desk = await sim.device("laptop"), await sim.device("desk")
+    await sim.pair(laptop, desk)
+
+    assert await moves_to(9000)
+    advertised.clear()
+    await desk.restart()
+    assert await moves_to(9000) and await moves_to(7457)

@@ -164,6 +164,27 @@ async def test_a_device_that_keeps_asking_is_told_to_stop(sim):
         await phone(Join("laptop"))
     await phone(CancelJoin())
     assert await phone.refuses(Join("laptop")) == "TOO_MANY_REQUESTS"
+    laptop.world.skew = phone.world.skew = REQUEST_SECONDS
+    assert (await phone(Join("laptop"))).status == "pending"
+
+
+async def test_requests_that_expire_at_once_cannot_be_used_to_fill_the_log(sim, inside):
+    laptop, outsider = await sim.device("laptop"), await sim.device("outsider")
+    await sim.pair(laptop, outsider)
+    rogue, source, target = inside(outsider), await space_of(outsider), await space_of(laptop)
+
+    async def apply(number):
+        nodes = {outsider.id: rogue.spaces.policy.members[outsider.id].profile}
+        body = encode(commands.Application(str(number), source, target, nodes, laptop.world.now() + 1))
+        async with rogue.over_link(laptop).watch(
+            Apply(rogue.key.sign(commands.APPLICATION, body))
+        ) as verdicts:
+            await anext(verdicts)
+        await trio.sleep(2)
+
+    for number in range(10):
+        await apply(number)
+    assert await failure(apply(10)) == "TOO_MANY_REQUESTS"
 
 
 async def test_the_gateway_refuses_an_application_to_its_own_space_or_for_another_node(sim, inside):

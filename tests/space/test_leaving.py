@@ -16,7 +16,7 @@ from operit.api.space import (
     RemoveMember,
     RenameSpace,
 )
-from operit.space import commands
+from operit.space import commands, exchange
 from operit.space.exchange import ControlExchange
 from tests.sim.model import say, switch, work
 from tests.sim.simulation import MODEL_URL
@@ -235,3 +235,18 @@ async def test_a_recovery_says_how_to_give_each_device_its_old_role(sim):
         f"operit space approve {vps.id} --role courier",
         f"operit space approve {nas.id} --role archive",
     ]
+
+
+async def test_reconciling_works_across_a_relay(sim):
+    laptop, _, phone = await sim.line("laptop", "vps", "phone", roles={"vps": "courier"})
+    assert "agree on who is in" in (await phone(Reconcile(laptop.name))).detail
+
+
+async def test_a_log_of_many_pages_reaches_a_newcomer_whole(sim, monkeypatch):
+    monkeypatch.setattr(exchange, "_IDS_PER_PAGE", 7)
+    monkeypatch.setattr(exchange, "_OPERATIONS_PER_PAGE", 3)
+    laptop = await sim.device("laptop")
+    for number in range(20):
+        await laptop(RenameSpace(f"name {number}"))
+    await sim.join(vps := await sim.device("vps"), laptop, role="courier")
+    assert await vps(ReadControlLog()) == await laptop(ReadControlLog())

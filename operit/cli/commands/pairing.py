@@ -103,7 +103,11 @@ async def connect(
     if paired.same_space:
         out.hint("See the Space", "nodes")
     elif join:
-        out.say("Unless it was invited with --admit, an admin there must run `operit space approve NODE`.")
+        own_id = short((await node.call(GetStatus())).node_id)
+        out.say(
+            f"It isn't in yet. An admin there lets it in with `operit space approve {own_id}`. "
+            "An invitation with --admit does that for one device, but not for one that brings others."
+        )
         out.hint("See whether it is in", "status")
     elif admit:
         name = shlex.quote((await node.call(GetStatus())).name)
