@@ -40,6 +40,7 @@ def start_logging(identity: Identity, *, to_file: bool, verbose: bool) -> None:
     # Libraries stay quiet: at INFO, some log each URL that they fetch.
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("operit").setLevel(logging.DEBUG if verbose else logging.INFO)
+    logging.getLogger("zeroconf").setLevel(logging.ERROR)  # it warns, with a traceback, of every lost address
     logging.raiseExceptions = False  # a full disk or a closed terminal loses lines, and nothing else
 
 

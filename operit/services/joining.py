@@ -71,10 +71,10 @@ class JoinService:
             await self._applicant.answered(errand)
         if self._spaces.policy.space_id == offer.space_id:
             return JoinOutcome("joined", f"This device is now in the Space {self._spaces.policy.name!r}.")
-        own_name = shlex.quote(self._members.name_of(self._members.own_id))
+        # By id, since the gateway could bring forward another applicant under this device's name.
+        approval = f"operit space approve {self._members.own_id}"
         return JoinOutcome(
-            "pending",
-            f"Asked to join, through {name}. On an admin of that Space, run `operit space approve {own_name}`.",
+            "pending", f"Asked to join, through {name}. On an admin of that Space, run `{approval}`."
         )
 
     @handler

@@ -275,7 +275,7 @@ async def test_a_gateway_cannot_lure_one_that_names_the_space_into_another(sim, 
     laptop, vps = await sim.line("laptop", "vps", roles={"vps": "courier"})
     await sim.pair(vps, desk := await sim.device("desk"))
     wanted = await space_of(laptop)
-    assert (await desk(Join("vps", wanted))).status == "pending"
+    assert f"space approve {desk.id}" in (await desk(Join("vps", wanted))).detail
     await desk(CancelJoin())
     await vps(Leave())
 

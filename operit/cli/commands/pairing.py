@@ -103,7 +103,7 @@ async def connect(
     if paired.same_space:
         out.hint("See the Space", "nodes")
     elif join:
-        own_id = short((await node.call(GetStatus())).node_id)
+        own_id = (await node.call(GetStatus())).node_id
         out.say(
             f"It isn't in yet. An admin there lets it in with `operit space approve {own_id}`. "
             "An invitation with --admit does that for one device, but not for one that brings others."
