@@ -9,7 +9,9 @@ then signs its leave there, and no ghost stays in that Space.
 """
 
 import logging
+import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -27,11 +29,12 @@ from operit.space import commands, rules
 from operit.space.commands import APPLICATION, Application
 from operit.space.exchange import Offer
 from operit.space.gateway import REQUEST_SECONDS, Apply, WithdrawApplication
-from operit.space.spaces import Spaces
+from operit.space.spaces import DISK_ERRORS, RESETTLE_SECONDS, Spaces
 from operit.store.local import ControlStore, LocalValue
 
 _REMEMBERED = 8
 _RETRY_SECONDS = 1
+_LAST_LOOK_SECONDS = 60  # a node that was off at the expiry may have been admitted before it
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +160,8 @@ class Applicant:
 
     async def _step(self, errand: Errand, reconcile: Callable[[str], Awaitable[Offer]]) -> None:
         patience = float("inf") if errand.state == "withdrawing" else errand.expires_at - self._world.now()
-        with trio.move_on_after(max(patience, 0)):
+        expiry = trio.current_time() + patience
+        with trio.move_on_after(max(patience, _LAST_LOOK_SECONDS if errand.application else 0)) as waiting:
             await self._links.changed.until(lambda: errand.gateway in self._links.live)
             caller = self._links.to(errand.gateway).caller
             if errand.state == "withdrawing":
@@ -172,6 +176,8 @@ class Applicant:
                             "JOIN_REJECTED",
                             "An admin rejected the request to join. `operit space join` asks again.",
                         )
+                    if verdict == "pending":
+                        waiting.deadline = expiry
                     self.acknowledged = errand.id if verdict == "pending" else None
                     self.progress.fire()
             await trio.sleep_forever()  # admitted, on the gateway's word; only this node's own replay counts
@@ -192,13 +198,23 @@ class Applicant:
 
     async def _watch_for_admission(self) -> None:
         while True:
-            change = self.progress.next()
-            for errand in self.errands.value:
+            change, patience = self.progress.next(), math.inf
+            duties = [partial(self._act_on_admission, errand) for errand in self.errands.value]
+            duties += [partial(self._withdraw_ghost, space_id) for space_id in self._spaces.logs]
+            for duty in duties:
                 try:
-                    await self._act_on_admission(errand)
+                    await duty()
                 except OperitError as error:
                     log.warning("Could not act on an admission: %s", error)
-            await change.wait()
+                    patience = RESETTLE_SECONDS if error.code in DISK_ERRORS else patience
+            with trio.move_on_after(patience):
+                await change.wait()
+
+    async def _withdraw_ghost(self, space_id: str) -> None:
+        """Not while it asks to join: it may be asking for that very place."""
+        spaces, other = self._spaces, self._spaces.logs[space_id]
+        if not self.open and spaces.own_id in other.policy.members and spaces.has_ghost_in(other):
+            await spaces.write(commands.Depart(), space_id)
 
     async def _act_on_admission(self, errand: Errand) -> None:
         target = self._spaces.logs.get(errand.target or "")

@@ -2,7 +2,7 @@
 
 import trio
 
-from operit.api.space import GetTopology, Ping
+from operit.api.space import GetTopology
 from operit.link.codec import encode
 from operit.routing.table import ANNOUNCEMENT, Announcement, RouteTable
 from tests.support.control import NAMES, View, key, node
@@ -60,11 +60,11 @@ async def test_a_link_between_two_others_is_announced_and_stays_so_through_many_
     assert (far.hops, far.next_peer, far.relay_hops, far.relay_path) == (2, vps.id, 2, [vps.id])
 
 
-async def test_a_node_whose_clock_went_back_numbers_past_its_old_announcement(sim):
+async def test_a_node_whose_clock_went_back_numbers_past_its_old_announcement(sim, inside):
     laptop, vps, home = await sim.line("laptop", "vps", "home")
     home.skew = -86_400
     await home.restart()
     await trio.sleep(0.5)
-    assert (await laptop(Ping("home"))).hops == 2
+    assert inside(laptop).reach.routes.value.runs[home.id] == inside(home).peers.run_id
     await together(laptop, vps, home)
     assert (await laptop.status()).warnings == []

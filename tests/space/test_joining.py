@@ -1,5 +1,6 @@
 """The life of a request to join."""
 
+import pytest
 import trio
 
 from operit.api.pairing import Connect, Intent, Invite
@@ -283,3 +284,28 @@ async def test_a_gateway_cannot_lure_one_that_names_the_space_into_another(sim, 
     await inside(desk).applicant.ask(vps.id, wanted)  # as if it had changed its story after that check
     await trio.sleep(1)
     assert await applicants(vps) == [] and "not the one asked for" in (await desk.status()).joining
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_an_applicant_that_was_off_past_the_expiry_learns_how_it_ended(sim, approved):
+    laptop = await sim.device("laptop")
+    phone = await asking(sim, laptop)
+    await phone.stop()
+    if approved:
+        await laptop(Approve("phone"))
+    laptop.world.skew = phone.skew = 3 * REQUEST_SECONDS // 2
+    await phone.start()
+    await trio.sleep(1)
+    if approved:
+        await together(laptop, phone)
+    else:
+        assert "expired" in (await phone.status()).joining and await alone(phone)
+
+
+async def test_a_request_expires_even_if_its_gateway_never_returns(sim):
+    phone = await asking(sim, laptop := await sim.device("laptop"))
+    await laptop.stop()
+    phone.skew = REQUEST_SECONDS
+    await phone.restart()
+    await trio.sleep(61)
+    assert "expired" in (await phone.status()).joining
