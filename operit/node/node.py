@@ -95,6 +95,7 @@ async def _run_actors(
         await nursery.start(storage.run)  # store, sync, executors
         nursery.start_soon(mesh.announcer.run)  # route table
         nursery.start_soon(mesh.reach.run_loopback, mesh.router.serve_self)
+        nursery.start_soon(spaces.keep_settled)  # control log
         nursery.start_soon(mesh.applicant.run, mesh.exchange.reconcile)  # joins
         listen = await nursery.start(setup.listen_on, machine.network, mesh.greet)  # peer links
         assert isinstance(listen, Address)

@@ -5,7 +5,7 @@ Every operation names its parents by hash, so holding those means holding all: t
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated
 
 import msgspec
@@ -58,9 +58,18 @@ class FetchOperations(Call[list[Signed]]):
     ids: Annotated[list[str], msgspec.Meta(max_length=_OPERATIONS_PER_PAGE)]
 
 
-def heads_for(log: ControlLog, peer_id: str) -> tuple[str, ...]:
-    """A member may have everything. Anyone else gets only the proof that it is none."""
-    return log.heads if log.policy.includes(peer_id) else log.proof_of_exclusion(peer_id)
+def heads_for(log: ControlLog, peer_id: str, logs: Mapping[str, ControlLog]) -> tuple[str, ...]:
+    """A member may have everything. Anyone else gets only the proof that it is none, and of a merge into its
+    own Space: it may be the only neighbour of a node that has yet to follow.
+    """
+    if log.policy.includes(peer_id):
+        return log.heads
+    merges = [
+        key
+        for key, merge in log.policy.merges.items()
+        if len(merge.nodes) > 1 and merge.into in logs and logs[merge.into].policy.includes(peer_id)
+    ]
+    return (*log.proof_of_exclusion(peer_id), *sorted(merges))
 
 
 class ControlExchange:
@@ -93,9 +102,9 @@ class ControlExchange:
                 tried: dict[str, tuple[str, ...]] = {}
                 while True:
                     change = self._wants_changed.next()
-                    for space_id, heads in self._lacking(offers[0]).items() if offers else ():
+                    for space_id, heads in self._lacking(offers[0], link.peer_id).items() if offers else ():
                         # What is refused stays refused until either side has learnt something.
-                        attempt = (*heads, *self._held(space_id).heads)
+                        attempt = (*heads, *self._held(space_id).heads, *sorted(self._wanted()))
                         if tried.get(space_id) != attempt:
                             tried[space_id] = attempt
                             await self._pull(link.caller, link.peer_id, space_id)
@@ -105,7 +114,7 @@ class ControlExchange:
         """The exchange, run now and both ways. Returns the peer's offer as it was before."""
         caller = self._caller_for(peer_id)
         theirs = await caller.call(SwapOffers(self._offer_for(peer_id)))
-        for space_id in self._lacking(theirs):
+        for space_id in self._lacking(theirs, peer_id):
             await self._pull(caller, peer_id, space_id)
         return theirs
 
@@ -121,7 +130,7 @@ class ControlExchange:
     @handler
     async def swap_offers(self, request: SwapOffers, context: Context) -> Offer:
         before = self._offer_for(context.origin)
-        for space_id in self._lacking(request.offer):
+        for space_id in self._lacking(request.offer, context.origin):
             await self._pull(self._caller_for(context.origin), context.origin, space_id)
         return before
 
@@ -140,18 +149,37 @@ class ControlExchange:
         return self._spaces.logs.get(space_id) or ControlLog(space_id)
 
     def _offer_for(self, peer_id: str) -> Offer:
-        policy = self._spaces.policy
-        heads = {key: heads for key, log in self._spaces.logs.items() if (heads := heads_for(log, peer_id))}
+        policy, logs = self._spaces.policy, self._spaces.logs
+        heads = {key: heads for key, log in logs.items() if (heads := heads_for(log, peer_id, logs))}
         return Offer(
             policy.space_id, heads, tuple(sorted(policy.members)) if peer_id in policy.members else ()
         )
 
     def _shareable(self, space_id: str, peer_id: str) -> dict[str, Signed]:
         log = self._held(space_id)
-        return {entry.id: entry.signed for entry in log.with_ancestors(heads_for(log, peer_id))}
+        heads = heads_for(log, peer_id, self._spaces.logs)
+        return {entry.id: entry.signed for entry in log.with_ancestors(heads)}
 
-    def _lacking(self, offer: Offer) -> dict[str, tuple[str, ...]]:
-        wanted = {*self._spaces.logs, *self._spaces.merge_trail(), *self._applied_to()}
+    def _wanted(self) -> set[str]:
+        merged_in = [
+            record.application.source
+            for record in self._spaces.policy.requests.values()
+            if record.state == "admitted" and len(record.application.nodes) > 1
+        ]
+        return {*self._spaces.logs, *self._spaces.merge_trail(), *self._applied_to(), *merged_in}
+
+    def _may_have_ghost(self, offer: Offer, peer_id: str) -> bool:
+        """The peer counts this node in another Space, into which one that it has left may have merged."""
+        own_id = self._spaces.own_id
+        return (
+            own_id in offer.members
+            and offer.space_id != self._spaces.policy.space_id
+            and self._taken_from_outsiders[peer_id] <= _MAX_FROM_OUTSIDER
+            and any(not log.policy.includes(own_id) for log in self._spaces.logs.values())
+        )
+
+    def _lacking(self, offer: Offer, peer_id: str) -> dict[str, tuple[str, ...]]:
+        wanted = offer.heads if self._may_have_ghost(offer, peer_id) else self._wanted()
         return {
             space_id: heads
             for space_id, heads in offer.heads.items()
@@ -174,11 +202,13 @@ class ControlExchange:
             operations += [signed for signed in fetched[: len(asked)] if operation_id(signed) in asked]
             if (size := size + sum(len(signed.body) for signed in fetched)) > _MAX_PULL_BYTES:
                 raise _too_much()
-        if peer_id in held.policy.former and not held.policy.includes(peer_id):
+        unasked = space_id not in self._wanted()
+        haunted = space_id not in self._applied_to() and self._spaces.has_ghost_in(held)
+        if unasked or haunted or (peer_id in held.policy.former and not held.policy.includes(peer_id)):
             self._taken_from_outsiders[peer_id] += len(operations)
             if self._taken_from_outsiders[peer_id] > _MAX_FROM_OUTSIDER:
                 raise _too_much()
-        await self._spaces.absorb(space_id, operations, peer_id)
+        await self._spaces.absorb(space_id, operations, peer_id, only_if_ghost=unasked)
 
 
 def _too_much() -> OperitError:

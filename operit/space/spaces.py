@@ -17,10 +17,13 @@ from operit.link.signal import Latest, Signal
 from operit.link.world import World
 from operit.space import commands
 from operit.space.commands import Command, Profile
+from operit.space.ghosts import is_ghost
 from operit.space.log import Body, ControlLog, Entry, operation_id, sign, verify
 from operit.space.policy import Policy
 from operit.store.local import ControlStore, LocalValue
 
+RESETTLE_SECONDS = 5
+DISK_ERRORS = ("DISK_FULL", "STORAGE_ERROR")
 _SHELF = "control log"
 _DEPARTURES = (commands.Depart, commands.Remove, commands.Merge)
 
@@ -43,6 +46,7 @@ class Spaces:
         self._world = world
         self._space_id = LocalValue[str](control, "space", str, "")
         self._writing = trio.StrictFIFOLock()
+        self._unsettled = Latest(False)  # something is logged that has yet to be acted on
         for key_, stored in control.shelf(_SHELF).items():
             signed = decode(stored, Signed)
             space_id = decode(signed.body, Body).space or key_
@@ -68,9 +72,23 @@ class Spaces:
             trail.append(into)
         return trail[1:]
 
+    def has_ghost_in(self, other: ControlLog) -> bool:
+        return is_ghost(self.own_id, other, self.logs, [self._space_id.value, *self.merge_trail()])
+
     async def settle(self) -> None:
         async with self._writing:
             await self._settle()
+
+    async def keep_settled(self) -> None:
+        """Finish what a failing disk, or a caller that went away, has left half done."""
+        while True:
+            await self._unsettled.until(lambda: self._unsettled.value)
+            await trio.sleep(RESETTLE_SECONDS)
+            try:
+                if self._unsettled.value:
+                    await self.settle()
+            except OperitError as error:
+                log.warning("Could not act on the Space's log: %s", error)
 
     async def write(self, command: Command, space_id: str | None = None) -> None:
         """Validate, sign and log. A refusal logs nothing."""
@@ -107,7 +125,9 @@ class Spaces:
                 await self._space_id.set(target)
             await self._settle()
 
-    async def absorb(self, space_id: str, operations: Sequence[Signed], sender: str) -> None:
+    async def absorb(
+        self, space_id: str, operations: Sequence[Signed], sender: str, *, only_if_ghost: bool = False
+    ) -> None:
         """Add a peer's operations. From one that isn't a member, only proofs of departure count, and its
         own void admission, which is what entitles it to hear why.
         """
@@ -115,6 +135,8 @@ class Spaces:
             held = self.logs.get(space_id, ControlLog(space_id))
             trial = held.copy()
             problems = await self._world.run_blocking(lambda: _add_valid(trial, operations))
+            if only_if_ghost and not self.has_ghost_in(trial):
+                return
             new = [entry for entry in trial.entries.values() if entry.id not in held.entries]
             if not trial.policy.includes(sender):
                 offered = len(new)
@@ -153,6 +175,7 @@ class Spaces:
     async def _keep(self, grown: ControlLog, entries: Sequence[Entry]) -> None:
         await self._control.put(_SHELF, {entry.id: encode(entry.signed) for entry in entries})
         self.logs[grown.space_id] = grown
+        self._unsettled.publish(True)
 
     async def _heed_pardon(self, old: ControlLog, new: ControlLog) -> None:
         """What took this node out of a Space has turned out void, so the others there count it in again."""
@@ -198,13 +221,16 @@ class Spaces:
             elif not self._space_id.value or (last and not last.policy.includes(self.own_id)):
                 await self._found()
             current = self.logs[self._space_id.value]
+            failure = None
             if self.own_id in current.policy.members:
-                await self._do_duties(current.policy)
+                failure = await self._do_duties(current.policy)
                 self._publish(self.logs[current.space_id].policy)
             else:  # merged away, into a Space whose log hasn't come yet
                 self._publish(current.unsettled().settled(with_merges=False))
+            self._unsettled.publish(failure in DISK_ERRORS)
 
-    async def _do_duties(self, policy: Policy) -> None:
+    async def _do_duties(self, policy: Policy) -> str | None:
+        """Returns the code of what stopped it, if anything did."""
         duties: list[Command] = []
         logged = policy.members[self.own_id].profile
         if len(policy.members) == 1 and policy.name == logged.name != self._profile.name:
@@ -218,6 +244,8 @@ class Spaces:
                 await self._write(policy.space_id, duty)
         except OperitError as error:
             log.warning("Could not update the Space's log: %s", error)
+            return error.code
+        return None
 
     def _publish(self, policy: Policy) -> None:
         old = self.policy
