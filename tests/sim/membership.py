@@ -1,7 +1,10 @@
 """What users do to the Space itself. Like other work, each may be refused."""
 
+from contextlib import suppress
+
 import trio
 
+from operit.api.pairing import ListPairings, RemovePairing
 from operit.api.rights import CAPABILITIES
 from operit.api.space import (
     Approve,
@@ -18,8 +21,10 @@ from operit.api.space import (
     RenameSpace,
     SetConnected,
 )
+from operit.link.errors import OperitError
 
 ROLES = ["admin", "admin", "user", "user", "relay", "edge", "courier", "custom"]
+_PAIRING_TRIES = 10
 
 
 async def _admin_near(space, rng, device):
@@ -69,9 +74,34 @@ async def leave(space, rng, device):
 
 
 async def recover(space, rng, device):
-    """As after a theft: it starts a new Space, which the others may join."""
-    await _command(space, device, Recover(rng.choice(space.devices).id))
-    await _maybe_come_back(space, rng, rng.choice(space.neighbours(device)))
+    """As after a theft: it unpairs one and starts a new Space. Then the lost device turns up again."""
+    lost = rng.choice(space.neighbours(device))
+    await _command(space, device, Recover(lost.id))
+    await pair_again(space, rng, device, lost)
+    await _maybe_come_back(space, rng, lost)
+
+
+async def unpair(space, rng, device):
+    other = rng.choice(space.neighbours(device))
+    await _command(space, device, RemovePairing(other.id))
+    await pair_again(space, rng, device, other)
+
+
+async def pair_again(space, rng, host, guest):
+    """Unless each still knows the other, and one of them dials. The user keeps trying, whatever is going wrong."""
+    for _ in range(_PAIRING_TRIES):
+        await trio.sleep(rng.uniform(0, 4))
+        with suppress(OperitError):
+            ends = [
+                pairing
+                for device, other in ((host, guest), (guest, host))
+                for pairing in await device(ListPairings())
+                if pairing.node_id == other.id
+            ]
+            if len(ends) < 2 or not any(pairing.address for pairing in ends):
+                space.note(guest, f"pairs with {host} again")
+                await space.sim.pair(host, guest)
+            return
 
 
 async def _maybe_come_back(space, rng, device):
@@ -114,6 +144,7 @@ MEMBERSHIP = {
     remove: 1.5,
     leave: 1.5,
     recover: 0.5,
+    unpair: 0.5,
     reconcile: 1,
     join: 3,
     approve_all: 1,

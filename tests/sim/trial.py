@@ -17,6 +17,7 @@ from operit.link.errors import OperitError
 from tests.sim import state_checkers as state
 from tests.sim.history_checkers import HISTORY_CHECKERS, Violation, require
 from tests.sim.ledger import Ledger
+from tests.sim.membership import pair_again
 from tests.sim.model import say, script
 from tests.sim.simulation import MODEL_URL, open_simulation
 from tests.sim.state_checkers import HEALING_SECONDS
@@ -121,11 +122,18 @@ class Trial:
                     for at, strike in self.plan.faults:
                         faults.start_soon(fault, at, strike, random.Random(self._rng.random()))
                 self.note("", "every fault has ended")
+                await self._pair_again()
                 await state.settled(self)
                 await self._lend_no_more()
                 users.cancel_scope.relative_deadline = 2 * HEALING_SECONDS
             require(not users.cancel_scope.cancelled_caught, "progress", "a user's request never ended")
             watchers.cancel_scope.cancel()
+
+    async def _pair_again(self):
+        """A user who unpaired two devices may have given up meanwhile, or restored a backup from that time."""
+        if self.ledger.counts["work unpair"] or self.ledger.counts["work recover"]:
+            for link in self.links:
+                await pair_again(self, self._rng, *link)
 
     async def _lend_no_more(self):
         """A turn rightly waits for ever for a lender that is out of reach, so give each group a key."""
