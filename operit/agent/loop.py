@@ -56,7 +56,6 @@ class Loop:
             # A switch has no effect of its own, so its call and its result can share a commit.
             if recorded := call.name != SWITCH_CORE:
                 await transcript.checkpoint(take_queued=False)
-                await transcript.begin_step()
                 await transcript.journal(ToolStarted(call.id, call.name, call.arguments))
             result, target = await self._tools.run(call)
             if target:
@@ -72,7 +71,7 @@ class Loop:
         transcript = self._transcript
         overflowed = compacted = told = False
         while True:
-            await transcript.checkpoint(take_queued=True)
+            await transcript.make_ready_to_ask()
             profile = await self._store.peek(lambda db: model_of(db, transcript.continuation.chat))
             specs = await self._tools.specs()
             fixed = len(self._system) + sum(len(spec.description) + len(spec.parameters) for spec in specs)
@@ -80,16 +79,18 @@ class Loop:
                 if not compacted and (
                     overflowed or compaction.is_nearly_full(transcript.line, fixed, profile.context_tokens)
                 ):
-                    summary = await compaction.summarise(
-                        transcript.line, profile, self._models, overflowed=overflowed
-                    )
+                    async with transcript.asking():
+                        summary = await compaction.summarise(
+                            transcript.line, profile, self._models, overflowed=overflowed
+                        )
                     compacted = True
                     if summary:
                         transcript.add(summary=summary)
                         continue
-                await transcript.begin_step()
                 prompt = Prompt(self._system, for_model(transcript.line), specs)
-                return await self._models.complete(profile, prompt, transcript.stream)
+                async with transcript.asking() as stream:
+                    reply = await self._models.complete(profile, prompt, stream)
+                return reply
             except OperitError as error:
                 if error.code == CONTEXT_OVERFLOW and not overflowed:
                     overflowed, compacted = True, False

@@ -1,14 +1,15 @@
 """What one continuation writes: entries to the store, and the step under way to the session journal.
 
-Every commit also checks the fence, in the same transaction, and one comes before each model
-request and each tool call.
+The fence is checked before each model request and each tool call, and again in every commit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from sqlite3 import Connection
 from typing import TypeVar, Unpack
 
 import msgspec
+import trio
 from msgspec.structs import replace
 
 from operit.agent.line import Marks, Pen, result_of, unanswered
@@ -24,10 +25,11 @@ from operit.journal.sessions import (
     Text,
     ToolStarted,
 )
+from operit.link.errors import ungrouped
 from operit.link.messages import Binding
 from operit.link.signal import Signal
 from operit.link.world import World
-from operit.models.provider import Piece
+from operit.models.provider import Emit, Piece
 from operit.store.bindings import bind, read_binding
 from operit.store.store import Store
 from operit.store.transaction import Transaction, Writer
@@ -129,28 +131,52 @@ class Transcript:
                 self._take_queued(transaction, pen, added)
             return stop
 
-        def is_all_clear(db: Connection) -> bool:
-            return not (reason_to_stop(db, self.continuation) or waiting_messages(db, self.continuation.chat))
-
-        if len(self.line) == self._committed and await self._store.peek(is_all_clear):
-            return
         if stop := await self._commit(after=check):
             raise Stopped(stop)
 
-    async def begin_step(self) -> None:
-        depth = self.committed_depth + 1
-        self.tail = Tail(depth, await self._sessions.append(self.continuation.chat, StepStarted(depth)))
+    async def make_ready_to_ask(self) -> None:
+        """Take in queued messages. Raises `Stopped` if this node may not ask the model."""
+
+        def needs_checkpoint(db: Connection) -> object:
+            return reason_to_stop(db, self.continuation) or waiting_messages(db, self.continuation.chat)
+
+        if await self._store.peek(needs_checkpoint):
+            await self.checkpoint(take_queued=True)
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[Emit]:
+        """Commits what is pending while the model is asked, which changes nothing. Its reply waits for that."""
+        saved = trio.Event()
+
+        async def save() -> None:
+            if len(self.line) > self._committed:
+                with trio.CancelScope(shield=True):  # a request that fails at once must not call it off
+                    await self.checkpoint(take_queued=False)
+            saved.set()
+
+        async def stream(piece: Piece) -> None:
+            if not saved.is_set():
+                await saved.wait()
+            self._pieces.append(piece)
+            await self.journal(Text(piece.text) if piece.kind == "text" else Reasoning(piece.text))
+
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(save)
+                yield stream
 
     async def journal(self, event: SessionEvent) -> None:
+        """An event of the step under way. The first one begins that step."""
+        chat, depth = self.continuation.chat, self.committed_depth + 1
         self.in_tool |= isinstance(event, ToolStarted)
-        offset = await self._sessions.append(self.continuation.chat, event)
-        if self.tail and isinstance(event, Text | Reasoning | Noted):
+        if self.tail and self.tail.depth == depth:
+            offset = await self._sessions.append(chat, event)
+        else:
+            offset = await self._sessions.append(chat, StepStarted(depth), event)
+            self.tail = Tail(depth, offset)
+        if isinstance(event, Text | Reasoning | Noted):
             self.tail.latest = offset
             self._progress.fire()
-
-    async def stream(self, piece: Piece) -> None:
-        self._pieces.append(piece)
-        await self.journal(Text(piece.text) if piece.kind == "text" else Reasoning(piece.text))
 
     async def complete(self) -> bool:
         """False if a message was queued meanwhile, so the turn goes on."""

@@ -211,4 +211,6 @@ def _valid(text: str) -> str:
 def _cleaned(name: str, value: object) -> object:
     if isinstance(value, int | float):
         return value
-    return redact_field(name, _valid(_cut(str(value), MAX_FIELD_CHARACTERS)))
+    text = _valid(_cut(str(value), MAX_FIELD_CHARACTERS))
+    # Most fields are ids, and looking for secrets in them cost more than writing the record.
+    return text if name.endswith(("_id", "_hop")) else redact_field(name, text)

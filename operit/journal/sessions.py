@@ -136,12 +136,12 @@ class SessionStore:
     def log(self, chat_id: str) -> LogFile:
         return LogFile(self._folder / f"{checked_id(chat_id)}.jsonl")
 
-    async def append(self, chat_id: str, event: SessionEvent) -> int:
-        """The event's offset. It survives a killed process at once, and a power cut soon after."""
+    async def append(self, chat_id: str, *events: SessionEvent) -> int:
+        """The first one's offset. They survive a killed process at once, and a power cut soon after."""
         self._disk.refuse_deleted(chat_id)
-        log, envelope = self.log(chat_id), self._disk.wrap(_TYPES[type(event)], event)
+        log, envelopes = self.log(chat_id), [self._disk.wrap(_TYPES[type(each)], each) for each in events]
         key = f"session:{chat_id}"
-        written = await self._disk.write(key, log, partial(log.append, [envelope]), brief=True)
+        written = await self._disk.write(key, log, partial(log.append, envelopes), brief=True)
         if written.stop >= self._checkpoint_due.get(chat_id, CHECKPOINT_BYTES):
             due = await self._disk.write(key, log, lambda: self._checkpoint(log, log.size()))
             self._checkpoint_due[chat_id] = due

@@ -91,7 +91,7 @@ class Execution:
         workshop, equipment = self._workshop, self._workshop.equipment
         chat, turn = self.continuation.chat, self.continuation.turn
         transcript = await self._open()
-        await transcript.journal(ContinuationStarted(turn, self.continuation.generation))
+        await workshop.sessions.append(chat, ContinuationStarted(turn, self.continuation.generation))
         agent, project, steps = await self._store.peek(read)
         origin = next((each.started.origin for each in reversed(transcript.line) if each.started), "")
         job = Job(chat, turn, project, origin, workshop.name_of(origin), self._previous_hop, self._tell)
@@ -157,7 +157,7 @@ class Execution:
         self._workshop.lines.keep(transcript.line)
         status = transcript.ending.status if isinstance(transcript.ending, Finished) else "handed_off"
         with suppress(OperitError):  # the store has the ending, and recovery goes by the store
-            await transcript.journal(ContinuationEnded(status))
+            await self._workshop.sessions.append(self.continuation.chat, ContinuationEnded(status))
 
 
 async def _commit_ending(transcript: Transcript, ending: Finished) -> None:

@@ -57,6 +57,7 @@ class TurnService:
         self._executors = executors
         self._sessions = sessions
         self._world = world
+        self._starting = trio.Lock()  # both halves of a handoff arrive at once, and one commit will do
 
     async def _identify(self, request: Asking) -> Asking:
         """Refuses here what any node would refuse, so that no takeover is made for nothing."""
@@ -195,10 +196,11 @@ class TurnService:
                 save_continuation(transaction.db, due)
             return due
 
-        if not await self._store.peek(partial(self._due, chat=chat, turn=turn)):
-            return  # the other half of the handoff came first
-        if continuation := await self._store.write(record_start):
-            self._executors.start(continuation, context.previous_hop)
+        async with self._starting:
+            if not await self._store.peek(partial(self._due, chat=chat, turn=turn)):
+                return  # the other half of the handoff came first
+            if continuation := await self._store.write(record_start):
+                self._executors.start(continuation, context.previous_hop)
 
     async def _let_handoff_land(self, chat: str) -> None:
         """Between a switch and its start here the chat looks idle, and a send would push the turn aside."""

@@ -12,6 +12,9 @@ from multiprocessing.connection import Connection
 
 Step = tuple[str, dict[str, str]]  # a tool and its arguments
 
+# No model answers at once. If this one did, each step would be timed with the tail of the one before.
+THINKING_SECONDS = 0.05
+
 
 class Model:
     def __init__(self, pipe: Connection) -> None:
@@ -56,6 +59,7 @@ def _serve(pipe: Connection) -> None:
             self.rfile.read(int(self.headers["Content-Length"]))
             if answered_at:
                 gaps.append(1000 * (time.perf_counter() - answered_at.pop()))
+            time.sleep(THINKING_SECONDS)
             self.connection.sendall(_response(steps.pop(0) if steps else None))
             answered_at.append(time.perf_counter())
 
