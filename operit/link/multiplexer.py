@@ -11,7 +11,7 @@ from operit.link.messages import Failed
 
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_PACKET_BYTES = 64 << 10
-WINDOW_BYTES = 512 << 10
+WINDOW_BYTES = 2 << 20
 MAX_STREAMS = 1024  # opened by the other end, at one time
 
 # Charged for each frame on top of its data, so that empty frames can't fill memory for free.

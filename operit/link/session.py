@@ -1,7 +1,6 @@
 """A multiplexer driven over a carrier: the reader, the writer and the heartbeat."""
 
 import logging
-import math
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -83,8 +82,8 @@ class Session:
         self.streams: dict[int, Stream] = {}
         self.ending: OperitError | None = None
         self._carrier = carrier
-        self._idle_seconds = HEARTBEAT_SECONDS if heartbeats else math.inf
-        self._expiry_seconds = EXPIRY_SECONDS if heartbeats else math.inf
+        self._heartbeats = heartbeats
+        self._sent_at = self._heard_at = 0.0
         self._writer = trio.lowlevel.ParkingLot()
 
     def open(self) -> Stream:
@@ -115,6 +114,8 @@ class Session:
             with ungrouped():
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write)
+                    if self._heartbeats:
+                        nursery.start_soon(self._keep_time)
                     await self._read(nursery, serve)
         except OperitError as error:
             ending = error
@@ -128,11 +129,21 @@ class Session:
         stream = self.streams[state.id] = Stream(self, state)
         return stream
 
+    async def _keep_time(self) -> None:
+        """One task for both deadlines: a timeout around each packet was a good part of a call's cost."""
+        self._sent_at = self._heard_at = trio.current_time()
+        while (now := trio.current_time()) < self._heard_at + EXPIRY_SECONDS:
+            if now >= self._sent_at + HEARTBEAT_SECONDS:
+                self._sent_at = now
+                self._writer.unpark_all()  # with nothing to send, it sends a heartbeat
+            await trio.sleep_until(min(self._sent_at + HEARTBEAT_SECONDS, self._heard_at + EXPIRY_SECONDS))
+        raise OperitError(LINK_LOST, f"Nothing was heard for {EXPIRY_SECONDS:.0f} s.")
+
     async def _write(self) -> None:
         while True:
             if not self.multiplexer.has_output:
-                with trio.move_on_after(self._idle_seconds):
-                    await self._writer.park()
+                await self._writer.park()
+            self._sent_at = trio.current_time()
             packet, served = self.multiplexer.next_packet()
             for state in served:
                 if state.unsent_bytes <= MAX_PACKET_BYTES and (stream := self.streams.get(state.id)):
@@ -141,10 +152,8 @@ class Session:
 
     async def _read(self, nursery: trio.Nursery, serve: Callable[[Stream], Awaitable[None]]) -> None:
         while True:
-            with trio.move_on_after(self._expiry_seconds) as silence:
-                packet = await self._carrier.receive()
-            if silence.cancelled_caught:
-                raise OperitError(LINK_LOST, f"Nothing was heard for {EXPIRY_SECONDS:.0f} s.")
+            packet = await self._carrier.receive()
+            self._heard_at = trio.current_time()
             for state, kind in self.multiplexer.receive_packet(packet):
                 if kind == OPEN:
                     nursery.start_soon(_serve_stream, serve, self._track(state))

@@ -5,32 +5,39 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import msgspec
+import trio
 
-from operit.link.errors import OperitError
+from operit.link.errors import OperitError, ungrouped
 from operit.link.signal import Signal
 from operit.link.world import World
 from operit.store.database import disk_errors
 from operit.store.layout import BLOBS, INCOMING
 
 CHUNK_BYTES = 256 << 10
+_CHUNKS_PER_TRIP = 8  # a trip to a thread costs as much as reading or writing one
+_GATHER_SECONDS = 0.005
+_SYNC_STEP_BYTES = 32 << 20  # so that the last sync of a huge file has little left to do
 _HASH_STEP_BYTES = 16 << 20  # between checkpoints, so that checking a huge file can be cancelled
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
 async def read_chunks(path: Path, world: World, offset: int = 0) -> AsyncIterator[bytes]:
-    def read() -> bytes:
+    def read() -> list[bytes]:
         with disk_errors(path), path.open("rb") as file:
             file.seek(offset)
-            return file.read(CHUNK_BYTES)
+            return list(islice(iter(lambda: file.read(CHUNK_BYTES), b""), _CHUNKS_PER_TRIP))
 
-    while chunk := await world.run_blocking(read):
-        yield chunk
-        offset += len(chunk)
+    while chunks := await world.run_blocking(read):
+        for chunk in chunks:
+            yield chunk
+            offset += len(chunk)
 
 
 class Intake:
@@ -54,14 +61,23 @@ class Intake:
         while size := await self._world.run_blocking(step):
             self.size += size
 
-    async def append(self, chunk: bytes) -> None:
-        def write() -> None:
-            with self._open() as file:
-                file.write(chunk)
-            self.hash.update(chunk)
+    async def take(self, chunks: AsyncIterable[bytes]) -> None:
+        """The next chunks arrive while the last are written. If they break off, `size` says what was kept."""
+        arrived, waiting = trio.open_memory_channel[bytes](_CHUNKS_PER_TRIP)
 
-        await self._world.run_blocking(write)
-        self.size += len(chunk)
+        async def write_behind() -> None:
+            with trio.CancelScope(shield=True):  # it ends with the few chunks that have arrived
+                async for first in waiting:
+                    if len(first) >= CHUNK_BYTES:  # so more are coming
+                        await trio.sleep(_GATHER_SECONDS)
+                    more = [waiting.receive_nowait() for _ in range(waiting.statistics().current_buffer_used)]
+                    await self._world.run_blocking(partial(self._append, [first, *more]))
+
+        with ungrouped():
+            async with trio.open_nursery() as nursery, arrived:
+                nursery.start_soon(write_behind)
+                async for chunk in chunks:
+                    await arrived.send(chunk)
 
     async def keep_as(self, target: Path) -> None:
         def move() -> None:
@@ -71,6 +87,16 @@ class Intake:
                 self.path.replace(target)
 
         await self._world.run_blocking(move)
+
+    def _append(self, chunks: list[bytes]) -> None:
+        size = self.size + sum(map(len, chunks))
+        with self._open() as file:
+            file.writelines(chunks)
+            if size // _SYNC_STEP_BYTES > self.size // _SYNC_STEP_BYTES:
+                os.fsync(file.fileno())
+        for chunk in chunks:
+            self.hash.update(chunk)
+        self.size = size
 
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:
@@ -111,8 +137,7 @@ class Blobs:
     async def add(self, chunks: AsyncIterable[bytes], pins: list[str]) -> tuple[str, int]:
         intake = Intake(self._incoming / self._pin(f"new-{self._world.new_id()}", pins), self._world)
         try:
-            async for chunk in chunks:
-                await intake.append(chunk)
+            await intake.take(chunks)
             digest = self._pin(intake.hash.hexdigest(), pins)
             if not self.holds(digest):
                 await self._keep(intake, digest)
@@ -140,9 +165,9 @@ class Blobs:
             for digest in sorted(self._held - keep):
                 self.path(digest).unlink(missing_ok=True)
                 self._held.remove(digest)
-            for partial in self._incoming.iterdir():
-                if partial.name not in keep:
-                    partial.unlink()
+            for unfinished in self._incoming.iterdir():
+                if unfinished.name not in keep:
+                    unfinished.unlink()
 
     def _pin(self, name: str, pins: list[str]) -> str:
         pins.append(name)

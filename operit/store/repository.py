@@ -143,8 +143,7 @@ class Repository:
         target = self._runtime / path
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         intake = Intake(target.with_name(f"{target.name}.{self._world.new_id()}"), self._world)
-        async for chunk in content.chunks:
-            await intake.append(chunk)
+        await intake.take(content.chunks)
         await intake.keep_as(target)
 
     def _replace(self, transaction: Transaction, path: str, bodies: dict[str, Body]) -> int:

@@ -1,6 +1,7 @@
 """Fetching the file bodies that operations name, apart from the operations and outside any barrier."""
 
 import logging
+from collections.abc import AsyncIterable, AsyncIterator
 
 import trio
 
@@ -77,11 +78,7 @@ class BodySync:
         for source in sources:
             try:
                 async with self._reach.caller(source).watch(ReadBlob(digest, intake.size)) as chunks:
-                    async for chunk in chunks:
-                        require_storage(self._reach, source)
-                        await intake.append(chunk)
-                        if intake.size > size:
-                            break
+                    await intake.take(self._checked(chunks, source, size - intake.size))
                 await self._blobs.complete(intake, digest)
                 return True
             except OperitError as error:
@@ -89,3 +86,11 @@ class BodySync:
                     log.warning("Could not fetch a file from %s: %s", policy.name_of(source), error)
                     intake = await self._blobs.resume(digest)
         return False
+
+    async def _checked(self, chunks: AsyncIterable[bytes], source: str, room: int) -> AsyncIterator[bytes]:
+        """A body that is too long is cut off, and then fails its digest."""
+        async for chunk in chunks:
+            require_storage(self._reach, source)
+            yield chunk
+            if (room := room - len(chunk)) < 0:
+                return

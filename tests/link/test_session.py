@@ -99,8 +99,8 @@ async def test_a_caller_is_stopped_before_it_opens_more_streams_than_the_other_e
 @pytest.mark.parametrize(
     ("packets", "reason"),
     [
-        ([[(OPEN, 1)], *[[(LAST_PART, 1, bytes(60_000))]] * 9], "ignored flow control"),
-        ([[(OPEN, 1)], [(LAST_PART, 1)] * 17_000], "ignored flow control"),
+        ([[(OPEN, 1)], *[[(LAST_PART, 1, bytes(60_000))]] * 35], "ignored flow control"),
+        ([[(OPEN, 1)], *[[(LAST_PART, 1)] * 17_000] * 4], "ignored flow control"),
         ([[(OPEN, 2 * number + 1) for number in range(MAX_STREAMS + 1)]], "over 1024 streams"),
         ([[(OPEN, 2)]], "wrong id"),
         ([{"not": "a packet"}], "could not be read"),

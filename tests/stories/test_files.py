@@ -8,6 +8,7 @@ import trio
 from operit.api.files import CHUNK_BYTES, ListFiles, PutFiles, ReadBody, RemoveFiles, Upload
 from operit.client.connection import gather
 from operit.link.errors import OperitError
+from operit.link.multiplexer import WINDOW_BYTES
 
 
 async def put(device, path, data):
@@ -48,7 +49,8 @@ async def test_a_transfer_resumes_after_a_cut_and_a_crash(sim):
     await server.restart()
 
     assert await files_of(server) == {"files/big": data}
-    assert cable.carried["laptop"] < 12_000_000
+    # Each break loses what was on its way. Starting over would carry 18 MB.
+    assert cable.carried["laptop"] < len(data) + 2 * WINDOW_BYTES
 
 
 async def test_concurrent_edits_keep_both_and_a_later_edit_replaces_the_winner(sim):

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from operit.api.space import Ping
+from operit.link.multiplexer import MAX_PACKET_BYTES
 from tools.bench import report
 from tools.bench.bare import bare_line
 from tools.bench.nodes import line_of, named, until
@@ -29,7 +30,8 @@ async def run(folder: Path) -> None:
             medians = statistics.median(ours), statistics.median(floor)
             report.compare(f"routed call, {hops} hop(s)", medians[0], "ms", "bare echo", medians[1], 1.5)
 
-    async with line_of(*named(folder, "sender", "receiver")) as (sender, receiver):
+    # In both, the side that dialled sends. That is the slower way, since WebSocket masks it.
+    async with line_of(*named(folder, "receiver", "sender")) as (receiver, sender):
         await sender.put_file("large", FILE_MIB << 20)
         began = time.perf_counter()
         await until(lambda: receiver.has_file("large"), 0.05)
@@ -40,10 +42,10 @@ async def run(folder: Path) -> None:
 
 
 async def _bare_speed() -> float:
-    chunk = os.urandom(256 << 10)
+    chunk = os.urandom(MAX_PACKET_BYTES)
     async with bare_line(1) as bare:
         began = time.perf_counter()
-        for _ in range(FILE_MIB * 4):
+        for _ in range((FILE_MIB << 20) // len(chunk)):
             await bare.send({"data": chunk})
         await bare.send({"id": 0})
         await bare.receive()
