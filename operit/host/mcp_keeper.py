@@ -182,6 +182,8 @@ def _public_name(server: str, tool: str) -> str:
 def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the command, its folder and your PATH."
     return (str(error) or type(error).__name__)[:SHOWN_ERROR_BYTES]
 
 
