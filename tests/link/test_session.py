@@ -62,9 +62,10 @@ async def ending_after(*packets):
 
 
 async def test_a_stalled_watch_holds_one_window_and_delays_nothing_else(autojump_clock):
-    async with wired() as (session, probe), session.caller().watch(Count(2000, width=1000)) as stalled:
+    width = WINDOW_BYTES // 500
+    async with wired() as (session, probe), session.caller().watch(Count(2000, width)) as stalled:
         await trio.sleep(10 * EXPIRY_SECONDS)
-        assert WINDOW_BYTES // 2 < probe.emitted * 1000 <= WINDOW_BYTES + MAX_PACKET_BYTES
+        assert WINDOW_BYTES // 2 < probe.emitted * width <= WINDOW_BYTES + MAX_PACKET_BYTES
 
         began = trio.current_time()
         assert await session.caller().call(Note("meanwhile")) == "noted: meanwhile"
@@ -100,7 +101,7 @@ async def test_a_caller_is_stopped_before_it_opens_more_streams_than_the_other_e
     ("packets", "reason"),
     [
         ([[(OPEN, 1)], *[[(LAST_PART, 1, bytes(60_000))]] * 35], "ignored flow control"),
-        ([[(OPEN, 1)], *[[(LAST_PART, 1)] * 17_000] * 4], "ignored flow control"),
+        ([[(OPEN, 1)], *[[(LAST_PART, 1)] * (WINDOW_BYTES // 32 + 1)] * 4], "ignored flow control"),
         ([[(OPEN, 2 * number + 1) for number in range(MAX_STREAMS + 1)]], "over 1024 streams"),
         ([[(OPEN, 2)]], "wrong id"),
         ([{"not": "a packet"}], "could not be read"),

@@ -121,7 +121,7 @@ async def test_a_broken_route_is_an_error_and_never_a_detour(sim, inside):
 
 async def test_a_stalled_watch_fills_no_relay_and_delays_no_other_request(sim, inside):
     origin, _, _, target = await three_hops(sim)
-    caller, width = inside(origin).to(target), 20_000
+    caller, width = inside(origin).to(target), WINDOW_BYTES // 32
     async with caller.watch(Count(300, width)) as stalled:
         await trio.sleep(MOMENT)
         assert WINDOW_BYTES < inside(target).probe.emitted * width < 4 * WINDOW_BYTES

@@ -15,6 +15,7 @@ from operit.api.space import (
     SetConnected,
 )
 from operit.client.connection import gather
+from operit.link.multiplexer import WINDOW_BYTES
 from operit.store.layout import BLOBS, DATA
 from operit.sync.methods import Deliver, Delivery, GetClock, ReadBlob
 from tests.sim.model import say, switch, work
@@ -163,7 +164,7 @@ async def test_storage_revoked_stops_a_transfer_under_way_and_deletes_nothing(si
     await laptop.new_chat("too late")
     await trio.sleep(MOMENT)
 
-    assert cable.carried["laptop"] - carried < 600_000  # what its window already held
+    assert cable.carried["laptop"] - carried < 1.1 * WINDOW_BYTES  # what its window already held
     assert nas.holds("already there") and not nas.holds("too late") and not nas.holds("the tail")
 
 
