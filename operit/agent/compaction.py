@@ -22,7 +22,9 @@ each thing is on, what was done and must not be repeated, and what is left to do
 
 
 def tokens_in(message: Message) -> int:
-    size = len(message.text.encode()) + sum(len(call.arguments) + 30 for call in message.calls)
+    size = len(message.text.encode())
+    for call in message.calls:
+        size += len(call.arguments) + 30
     return 4 + size // _BYTES_PER_TOKEN + _IMAGE_TOKENS * len(message.images)
 
 

@@ -26,9 +26,9 @@ async def system_prompt(
 ) -> str:
     def read(db: Connection) -> tuple[dict[str, str], list[str]]:
         keys = {device.node_id: f"{DEVICE_DESCRIPTION}.{device.node_id}" for device in topology.nodes}
-        return {node: CONFIG.get(db, key) or "" for node, key in keys.items()}, MEMORIES.latest(
-            db, _MAX_MEMORIES
-        )
+        described = CONFIG.some(db, list(keys.values()))
+        descriptions = {node: described.get(key, "") for node, key in keys.items()}
+        return descriptions, MEMORIES.latest(db, _MAX_MEMORIES)
 
     descriptions, memories = await store.peek(read)
     devices = {device.node_id: _describe(device, descriptions[device.node_id]) for device in topology.nodes}

@@ -92,5 +92,5 @@ def for_model(line: Sequence[Entry]) -> list[Message]:
             ]
         if message:
             messages.append(message)
-            waiting = {call.id: call for call in message.calls}
+            waiting = {call.id: call for call in message.calls} if message.calls else {}
     return messages

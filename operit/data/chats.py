@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 
+from msgspec.structs import replace
+
 from operit.api.chats import ChatSummary
 from operit.data.entries import Entry, Id, Time, apply_entry
 from operit.link.codec import decode
 from operit.link.errors import OperitError
-from operit.store.bindings import bind, read_binding
+from operit.store.bindings import bind
 from operit.store.domain import Change, Domain, Source, fingerprint
 from operit.store.operations import Name
 from operit.store.registers import Shelf
@@ -84,26 +86,34 @@ def recent_chats(db: Connection, limit: int = -1) -> list[str]:
     return [key for (key,) in db.execute(query, (limit,))]
 
 
-def summarise(db: Connection, chat: str, excerpt: str = "") -> ChatSummary:
-    project, binding = require_chat(db, chat).project, read_binding(db, chat)
-    (updated_at,) = db.execute("SELECT updated_at FROM chats WHERE id = ?", (chat,)).fetchone()
-    node_id = binding.node_id if binding else None
-    return ChatSummary(chat, TITLES.get(db, chat) or "", node_id, updated_at, project, excerpt)
+def summarise(db: Connection, chat: str) -> ChatSummary:
+    require_chat(db, chat)
+    return summarise_all(db, [chat])[0]
 
 
 def summarise_all(db: Connection, chats: Sequence[str]) -> list[ChatSummary]:
-    """Those of them that still exist."""
-    return [summarise(db, chat) for chat in chats if read_chat(db, chat)]
+    """Those of them that still exist, in the same order."""
+    titles = TITLES.some(db, chats)
+    rows = db.execute(
+        "SELECT id, node_id, updated_at, body FROM chats JOIN changes USING (row) "
+        f"LEFT JOIN bindings ON key = id WHERE id IN ({','.join('?' * len(chats))})",
+        chats,
+    )
+    found = {
+        chat: ChatSummary(chat, titles.get(chat, ""), node_id, updated_at, decode(body, Chat).project, "")
+        for chat, node_id, updated_at, body in rows
+    }
+    return [found[chat] for chat in chats if chat in found]
 
 
 def search(db: Connection, chats: Sequence[str], text: str) -> list[ChatSummary]:
     """A scan, in any script and letter case. An index would keep pieces of deleted chats."""
     needle = text.casefold()
     found = []
-    for chat in chats:
-        excerpt = next(filter(None, (_excerpt(each, needle) for each in _texts(db, chat, needle))), None)
-        if (excerpt or needle in (TITLES.get(db, chat) or "").casefold()) and read_chat(db, chat):
-            found.append(summarise(db, chat, excerpt or ""))
+    for chat in summarise_all(db, chats):
+        excerpts = (_excerpt(each, needle) for each in _texts(db, chat.chat_id, needle))
+        if (excerpt := next(filter(None, excerpts), "")) or needle in chat.title.casefold():
+            found.append(replace(chat, excerpt=excerpt))
     return found
 
 

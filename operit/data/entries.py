@@ -25,6 +25,14 @@ RECOVERED = "00000000"
 
 _ROWS_PER_QUERY = 500
 _OF_TURN = "FROM entries INDEXED BY entries_by_turn WHERE turn = ? AND turn != '' AND chat = ?"
+_TALLY = (
+    "UPDATE chats SET fingerprint = (fingerprint | ?2) - (fingerprint & ?2), "  # SQLite has no XOR
+    "stamp = max(stamp, ?3), updated_at = max(updated_at, ?4)"
+)
+_TALLY_AS_HEAD = (
+    f"{_TALLY}, generation = ?5, operation_id = ?6, depth = ?7, head = ?8 "
+    "WHERE id = ?1 AND (?5, ?6, ?7, ?8) > (generation, operation_id, depth, head)"
+)
 _OUTDONE = """
 SELECT id FROM entries a WHERE chat = ?1 AND id >= ?2 AND id < ?2 || 'g' AND EXISTS (
     SELECT 1 FROM entries WHERE chat = ?1 AND parent = a.parent AND operation_id = a.operation_id AND id != a.id
@@ -181,16 +189,10 @@ def apply_entry(db: Connection, entry: Entry, source: Source) -> None:
             return
         db.execute("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         mark ^= held[-1]
-    db.execute(
-        "UPDATE chats SET fingerprint = (fingerprint | ?1) - (fingerprint & ?1), "  # SQLite has no XOR
-        "stamp = max(stamp, ?2), updated_at = max(updated_at, ?3) WHERE id = ?4",
-        (mark, source.stamp, entry.at, entry.chat),
-    )
-    db.execute(
-        "UPDATE chats SET generation = ?1, operation_id = ?2, depth = ?3, head = ?4 "
-        "WHERE id = ?5 AND (?1, ?2, ?3, ?4) > (generation, operation_id, depth, head)",
-        (*rank, entry.id, entry.chat),
-    )
+    # Nearly every entry becomes its chat's head, and then one statement is enough.
+    tally = (entry.chat, mark, source.stamp, entry.at)
+    if not db.execute(_TALLY_AS_HEAD, (*tally, *rank, entry.id)).rowcount:
+        db.execute(f"{_TALLY} WHERE id = ?1", tally)
     if entry.queued_id:
         db.execute("UPDATE queued SET delivered = 1 WHERE chat = ? AND id = ?", (entry.chat, entry.queued_id))
 

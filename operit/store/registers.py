@@ -1,6 +1,6 @@
 """Named values where the later write wins: later by causality, never by wall clock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from sqlite3 import Connection
 from typing import Any, Generic, TypeVar
@@ -36,6 +36,9 @@ class Shelf(Generic[T]):
     def get(self, db: Connection, key: str) -> T | None:
         return self._read(db, "shelf = ? AND key = ?", self._name, key).get(key)
 
+    def some(self, db: Connection, keys: Sequence[str]) -> dict[str, T]:
+        return self._read(db, f"shelf = ? AND key IN ({','.join('?' * len(keys))})", self._name, *keys)
+
     def all(self, db: Connection) -> dict[str, T]:
         """Oldest write first."""
         return self._read(db, "shelf = ?", self._name)
@@ -43,9 +46,8 @@ class Shelf(Generic[T]):
     def latest(self, db: Connection, count: int) -> list[T]:
         """Newest first."""
         newest = "SELECT key FROM registers WHERE shelf = ?1 ORDER BY stamp DESC, log DESC LIMIT ?2"
-        return list(self._read(db, f"shelf = ?1 AND key IN ({newest})", self._name, str(count)).values())[
-            ::-1
-        ]
+        found = self._read(db, f"shelf = ?1 AND key IN ({newest})", self._name, str(count))
+        return list(reversed(found.values()))
 
     def scopes(self, db: Connection, key: str) -> list[str]:
         """Erasing these leaves no trace of the key's values."""

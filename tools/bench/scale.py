@@ -114,7 +114,7 @@ async def _everyday_ms(model: Model, nodes: list[Node]) -> dict[str, float]:
         async with laptop.running():
             starts.append(time.perf_counter() - began)
     async with line_of(*nodes) as line:
-        lists = [await seconds_of(laptop.command("chat", "list", "--json"), laptop) for _ in range(5)]
+        lists = [await seconds_of(laptop.command("chat", "list"), laptop) for _ in range(5)]
         await add_model(model, *line)
         handoff = await handoff_ms(model, line, 0)
     return {

@@ -32,15 +32,9 @@ async def run(folder: Path) -> None:
                 ours = await step_ms(model, nodes, READS, length)
                 report.compare(f"tool step, {length} messages", ours, "ms", "LangGraph", theirs, target)
             for length in (0, LONG_HISTORY):
+                work = f"handoff over two hops, {length} messages"
                 ours = await handoff_ms(model, nodes, length)
-                report.compare(
-                    f"handoff over two hops, {length} messages",
-                    ours,
-                    "ms",
-                    "LangGraph's local step",
-                    short,
-                    1,
-                )
+                report.compare(work, ours, "ms", "LangGraph's local step", short, 1)
 
 
 async def add_model(model: Model, *nodes: Node) -> None:
