@@ -1,0 +1,145 @@
+"""Record what this version stores and sends: `python -m tests.compatibility.record NAME`."""
+
+import json
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import msgspec
+import trio
+
+from operit.api.chats import DeleteChat, DescribeChat, ListChats, ReadChat
+from operit.api.host import AddRule, SetMode, SetTrust, ShowPermissions
+from operit.api.journals import QueryAudit, ReplayJournal
+from operit.api.messages import Image
+from operit.api.settings import (
+    AddMemory,
+    AddModel,
+    Agent,
+    ListAgents,
+    ListConfig,
+    ListMemories,
+    ListModels,
+    SaveAgent,
+    SetConfig,
+)
+from operit.api.space import Ping, ReadControlLog, RenameSpace
+from operit.api.tasks import ListTasks, ReadTaskLog, Task
+from operit.api.turns import Attach, Cancel, Send
+from operit.client.connection import gather
+from operit.client.exporting import as_conversation
+from operit.journal.journals import Journals
+from operit.journal.tasks import Launch, TaskRecord
+from operit.link.dispatch import Endpoint
+from operit.node.backup import create_backup
+from tests.compatibility.wire import record_link
+from tests.sim.model import MARK, say, switch, work
+from tests.sim.simulation import MODEL_URL, open_simulation
+from tests.sim.world import run_simulated
+from tests.stories.test_files import files_of, put
+
+RECORDINGS = Path(__file__).parent / "recordings"
+STORING = ("laptop", "server")
+
+
+async def collected(device, watch):
+    async with device.node.watch(watch) as items:
+        return [item async for item in items]
+
+
+async def view_of(device):
+    """All that a user can see of what a device has stored."""
+    chats = [chat.chat_id for chat in await gather(device.node, ListChats())]
+    tasks = await device(ListTasks())
+    view = {
+        "digest": await device.digest(),
+        "chats": [await device(DescribeChat(chat)) for chat in chats],
+        "messages": [await gather(device.node, ReadChat(chat, everything=True)) for chat in chats],
+        "last turn": await collected(device, Attach("moving")),
+        "journal": await collected(device, ReplayJournal("moving")),
+        "audit": await device(QueryAudit(type="binding_changed")),
+        "files": {path: body.hex() for path, body in (await files_of(device)).items()},
+        "members": {name: [each.node_id, each.role] for name, each in (await device.members()).items()},
+        "control log": await device(ReadControlLog()),
+        "tasks": [(task, await device(ReadTaskLog(task.task_id))) for task in tasks],
+    }
+    for request in (ListConfig(), ListMemories(), ListAgents(), ListModels(), ShowPermissions()):
+        view[request.declaration.name] = await device(request)
+    return json.loads(msgspec.json.encode(view))
+
+
+async def live_a_little(sim):
+    laptop, vps, server = await sim.line("laptop", "vps", "server", roles={"vps": "courier"})
+    await laptop(RenameSpace("home"))
+    await server(AddModel("kept", "anthropic", MODEL_URL, "scripted", "a kept key"))
+    await server(SaveAgent(Agent("reviewer", "Review it.", "kept", ["read_*"])))
+    await laptop(AddMemory("用户喜欢简短的回答"))
+    await server(SetConfig("user.editor", "vi"))
+    for request in (SetMode("read-only"), AddRule("deny", "rm"), SetTrust("laptop", True)):
+        await server(request)
+    await put(laptop, "files/notes/plan.md", b"one\r\ntwo\n")
+    await laptop(Ping("server"))
+    await laptop(DeleteChat(await laptop.new_chat("deleted")))
+
+    cancelled = await laptop.new_chat("cancelled")
+    await laptop.watch(Send(cancelled, MARK + "[]", (Image("image/png", b"\x89PNG"),))).rest()
+    await (turn := laptop.begin(cancelled, work("slow", 60))).until("tool_call")
+    await laptop.watch(Send(cancelled, "and this", queue=True)).until("queued")
+    await laptop(Cancel(cancelled))
+    await turn.rest()
+
+    moving = await laptop.new_chat("moving")
+    await laptop.turn(moving, work("here"), switch("server"), work("there"), say("done", reasoning="hm"))
+    sim.cable(vps, server).cut()
+    await server.turn(moving, say("on one side"))
+    await laptop.turn(moving, say("on the other"))
+    sim.cable(vps, server).mend()
+    await sim.settle(laptop, server)
+
+    tasks = Journals(server.identity.runtime, server.world).tasks  # the simulated host runs no commands
+    task = Task("0123456789ab", "completed", "echo hi", moving, 1.0, 2.0, 3.0, 0)
+    await tasks.append_output(task, "hi\n")
+    await tasks.append_state(TaskRecord(task, Launch("/srv", 120, None, laptop.id, vps.id)))
+    return laptop, vps, server
+
+
+class Tapped:
+    def __init__(self, channel, sent):
+        self.receive, self._channel, self._sent = channel.receive, channel, sent
+
+    async def send(self, message):
+        self._sent.append(message.hex())
+        await self._channel.send(message)
+
+
+async def record(folder):
+    async def run_tapped(endpoint, request, channel, context, run=Endpoint.run):
+        exchange = {"request": msgspec.msgpack.encode(request).hex(), "items": []}
+        if len(same := exchanges.setdefault(request.method, [])) < 3:
+            same.append(exchange)
+        result = await run(endpoint, request, Tapped(channel, exchange["items"]), context)
+        exchange["result"] = bytes(result).hex()
+        return result
+
+    exchanges = {}
+    with patch.object(Endpoint, "run", run_tapped):
+        async with open_simulation() as sim:
+            devices = await live_a_little(sim)
+            await trio.sleep(1)
+            views = {each.name: await view_of(each) for each in devices if each.name in STORING}
+            laptop = devices[0]
+            chat = as_conversation(
+                await laptop(DescribeChat("moving")),
+                await gather(laptop.node, ReadChat("moving", everything=True)),
+            )
+            for device in devices:
+                await device.stop()
+                create_backup(device.identity, folder / f"{device.name}.zip", device.world, lambda _: None)
+    (folder / "export.jsonl").write_bytes(msgspec.json.encode(chat) + b"\n")
+    for name, value in (("views", views), ("methods", exchanges), ("link", await record_link())):
+        (folder / f"{name}.json").write_text(json.dumps(value, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    (target := RECORDINGS / sys.argv[1]).mkdir(parents=True)
+    run_simulated(lambda: record(target))
