@@ -65,10 +65,10 @@ class HttpProvider:
 
     async def probe(self, endpoint: Endpoint) -> None:
         _, url, _ = _checked(endpoint)
-        client = await self._client(local=url.scheme == "http" and _is_loopback(url.hostname or ""))
-        from operit.models.exchange import knock
-
         try:
+            client = await self._client_for(url)
+            from operit.models.exchange import knock
+
             await knock(client, url.geturl())
         except Failure as failure:
             raise _explained(failure, endpoint, url, "") from None
@@ -87,7 +87,7 @@ class HttpProvider:
     async def _ask_until_answered(
         self, api: _Api, url: SplitResult, key: str, endpoint: Endpoint, prompt: Prompt, emit: Emit
     ) -> Message:
-        client = await self._client(local=url.scheme == "http" and _is_loopback(url.hostname or ""))
+        client = await self._client_for(url)
         from operit.models.exchange import exchange
 
         origin = origin_of(endpoint)
@@ -131,7 +131,9 @@ class HttpProvider:
         backoff = self._world.jitter(FIRST_BACKOFF_SECONDS * 2**retries)
         await trio.sleep(max(backoff, failure.retry_after_seconds))
 
-    async def _client(self, *, local: bool) -> "httpx2.AsyncClient":
+    async def _client_for(self, url: SplitResult) -> "httpx2.AsyncClient":
+        local = url.scheme == "http" and _is_loopback(url.hostname or "")
+
         def build() -> "httpx2.AsyncClient":
             from operit.models.exchange import new_client
 

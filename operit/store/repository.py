@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from sqlite3 import Connection
 
@@ -137,7 +138,11 @@ class Repository:
         return self._blobs.path(digest)
 
     def _incoming_bytes(self) -> int:
-        return sum(path.stat().st_size for path in (self._runtime / INCOMING.path).iterdir())
+        total = 0
+        for path in (self._runtime / INCOMING.path).iterdir():
+            with suppress(FileNotFoundError):  # a thread has just moved it to its place
+                total += path.stat().st_size
+        return total
 
     async def _write_local(self, path: str, content: Content) -> None:
         target = self._runtime / path

@@ -15,6 +15,7 @@ from operit.link.signal import Latest
 from operit.web import settings as stored
 from operit.web.settings import Settings
 
+START_SECONDS = 20  # a shielded `open` waits this long at most, if the keeper is cancelled meanwhile
 RETRY_SECONDS = 5  # at boot, a private network's address may come up after the node
 
 log = logging.getLogger(__name__)
@@ -29,8 +30,10 @@ class _Attempt:
 
     async def link(self) -> PageLink:
         """Once it is served. Raises if it can't be."""
-        while (outcome := self.outcome.value) is None:
-            await self.outcome.next().wait()
+        with trio.move_on_after(START_SECONDS):
+            await self.outcome.until(lambda: self.outcome.value)
+        if (outcome := self.outcome.value) is None:
+            raise OperitError("START_FAILED", f"The page wasn't up in {START_SECONDS} s. See `operit logs`.")
         if isinstance(outcome, OperitError):
             raise outcome
         return outcome
@@ -61,9 +64,8 @@ class PageKeeper:
     async def open(self, request: OpenPage, context: Context) -> PageLink:
         async with self._changing:
             old, before = await self._load(), self._wanted.value
-            new = Settings(
-                stored.new_token() if request.rotate else old.token, True, request.exposure or old.exposure
-            )
+            token = stored.new_token() if request.rotate else old.token
+            new = Settings(token, enabled=True, exposure=request.exposure or old.exposure)
             stored.checked_address(new.exposure)
             if before and new == old and isinstance(before.outcome.value, PageLink):
                 return before.outcome.value
@@ -101,16 +103,14 @@ class PageKeeper:
         """Whatever goes wrong with the page, the node runs on."""
         while True:
             try:
-                await trio.to_thread.run_sync(
-                    import_module, "operit.web.server"
-                )  # slow enough to stall links
+                # The import is slow enough to stall links.
+                await trio.to_thread.run_sync(import_module, "operit.web.server")
                 from operit.web.server import serve_page
 
                 with ungrouped():
                     async with trio.open_nursery() as nursery:
-                        attempt.outcome.publish(
-                            await nursery.start(serve_page, self._identity, attempt.settings)
-                        )
+                        link = await nursery.start(serve_page, self._identity, attempt.settings)
+                        attempt.outcome.publish(link)
             except OperitError as error:
                 if str(error) != str(attempt.outcome.value):
                     log.warning("The web page can't be served. %s", error)

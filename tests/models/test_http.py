@@ -216,6 +216,14 @@ async def test_steps_share_a_connection_and_loopback_needs_no_certificates_or_pr
     assert len(connections) == 1 and not proxied
 
 
+async def test_a_probe_explains_a_proxy_setting_that_cannot_be_used(monkeypatch):
+    monkeypatch.setenv("https_proxy", "gopher://127.0.0.1:1")
+    async with HttpProvider(World()) as provider:
+        with pytest.raises(OperitError, match="HTTPS_PROXY") as refusal:
+            await provider.probe(Endpoint("openai", "https://127.0.0.1:1/v1", "model"))
+    assert refusal.value.code == MODEL_UNREACHABLE
+
+
 # httpx2 leaves an inner generator for Trio to finalize; the connection closes without it.
 @pytest.mark.filterwarnings("ignore:Async generator .httpcore2:ResourceWarning")
 @pytest.mark.parametrize("ending", ["cancel", "emit fails", "silence"])

@@ -1,6 +1,7 @@
 """The Space's files."""
 
 import random
+from pathlib import Path
 
 import pytest
 import trio
@@ -100,3 +101,11 @@ async def test_only_the_spaces_own_paths_can_be_written(sim, path):
     with pytest.raises(OperitError) as refusal:
         await put(laptop, path, b"x")
     assert refusal.value.code == "BAD_PATH"
+
+
+async def test_waiting_for_a_body_outlasts_a_transfer_that_ends_as_it_looks(sim, monkeypatch):
+    (laptop,) = await sim.line("laptop")
+    listing = Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda folder: [*listing(folder), folder / "just moved away"])
+    stream = await laptop.watch(ReadBody("0" * 64)).rest()
+    assert stream.error.code == "FILE_UNAVAILABLE"
