@@ -37,7 +37,7 @@ async def run_one_each(
 @asynccontextmanager
 async def outliving(actor: Callable[..., Awaitable[None]]) -> AsyncIterator[None]:
     """Run `actor` until the block has ended, so that it is still there for the block's clean-up."""
-    scope = trio.CancelScope(shield=True)
+    scope = trio.CancelScope()
 
     async def run(task_status: trio.TaskStatus[None]) -> None:
         with scope:
@@ -46,6 +46,8 @@ async def outliving(actor: Callable[..., Awaitable[None]]) -> AsyncIterator[None
     async with trio.open_nursery() as nursery:
         try:
             await nursery.start(run)
+            # Not sooner: a `start` that is cancelled waits for its task to end, even after `started`.
+            scope.shield = True
             yield
         finally:
             scope.cancel()

@@ -8,6 +8,7 @@ import trio
 
 from operit.api.space import Approve, Join, Leave, Ping, RemoveMember
 from operit.link.errors import OperitError
+from operit.link.supervise import outliving
 from operit.store.local import ControlStore
 from tests.sim.model import say, switch, work
 
@@ -123,3 +124,16 @@ async def test_a_sleeper_hears_of_a_merge_from_a_neighbour_on_the_other_side(sim
     await sim.join(laptop, office)
 
     await sim.eventually(lambda: phone.reaches(laptop))
+
+
+async def test_an_actor_that_outlives_its_block_ends_if_that_is_cancelled_as_it_starts(autojump_clock):
+    async def actor(task_status):
+        stopping.cancel()
+        task_status.started()
+        await trio.sleep(60)
+
+    with trio.CancelScope() as stopping:
+        async with outliving(actor):
+            await trio.sleep_forever()
+
+    assert trio.current_time() == 0
