@@ -87,7 +87,7 @@ class Approvals:
         if self._permissions.trusts(answer.node_id):
             return
         trust = f"run `operit permissions trust {answer.node_id}` on the device that asks"
-        if not (from_admin and self._permissions.admins_may_answer):
+        if not (from_admin and self._permissions.policy.admins_may_answer):
             raise OperitError(
                 FORBIDDEN, f"{answer.name} may not answer this. Answer on a trusted device, or {trust}."
             )

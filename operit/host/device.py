@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class DeviceHost:
         world: World,
         *,
         node_id: str,
-        device_name: Callable[[], str],
+        device_name: str,
         workspace: Path,
         runtime: Path,
         shared: SharedFiles,

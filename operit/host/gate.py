@@ -24,7 +24,7 @@ class Attempt(msgspec.Struct, frozen=True):
 
 class Gate:
     def __init__(
-        self, permissions: Permissions, approvals: Approvals, audit: Audit, device_name: Callable[[], str]
+        self, permissions: Permissions, approvals: Approvals, audit: Audit, device_name: str
     ) -> None:
         self._permissions = permissions
         self._approvals = approvals
@@ -64,7 +64,7 @@ class Gate:
         )
         if verdict.decision != "deny":
             return verdict
-        device, tool = self._device_name(), attempt.action.tool
+        device, tool = self._device_name, attempt.action.tool
         if verdict.reason == "mode":
             why = f"{device} is in read-only mode, so {tool} was not run."
             remedy = "run `operit permissions mode ask` there"
@@ -77,7 +77,7 @@ class Gate:
         # Never shortened: what is cut off could be the part that does the harm.
         if len(attempt.description) > MAX_QUESTION_CHARACTERS:
             raise OperitError("TOO_LARGE", "That is too long to put to the user. Do it in smaller steps.")
-        device, job = self._device_name(), attempt.job
+        device, job = self._device_name, attempt.job
         summary = _visible(f"On {device}, for a turn from {job.origin_name}: {attempt.description}")
         began = trio.current_time()
         answer: Answer | None = None

@@ -22,11 +22,6 @@ class Permissions:
     def policy(self) -> Policy:
         return self._stored.value
 
-    @property
-    def admins_may_answer(self) -> bool:
-        """Whether the Space's admins may answer a question once, and read task logs."""
-        return self.policy.admins_may_answer
-
     def trusts(self, node_id: str) -> bool:
         """A device always trusts itself."""
         return node_id == self._node_id or node_id in self.policy.trusted

@@ -22,7 +22,7 @@ class Policy(msgspec.Struct, frozen=True):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     trusted: tuple[str, ...] = ()
-    admins_may_answer: bool = True
+    admins_may_answer: bool = True  # the Space's admins may answer a question once, and read task logs
 
 
 class Action(msgspec.Struct, frozen=True):

@@ -1,7 +1,6 @@
-"""What a node settles before its actors start: its key, its options, and where clients find it."""
+"""What a node settles before its actors start: its key and its options."""
 
 import logging
-import os
 import zlib
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from operit import __version__
 from operit.access.addresses import ALL_INTERFACES, DEFAULT_PORT, Address, parse_address
 from operit.access.home import DEFAULT_IDENTITY, Identity
 from operit.access.keys import DeviceKey, new_key_file, read_key
-from operit.access.local import LocalEndpoint
 from operit.access.network import Greeter, Network
+from operit.host.privacy import write_private
 from operit.link.codec import decode, encode
 from operit.link.errors import OperitError
 from operit.link.world import World
@@ -21,7 +20,7 @@ from operit.node.machine import Machine
 from operit.node.options import Options
 from operit.space.commands import Profile
 from operit.store.database import disk_errors
-from operit.store.layout import CONTROL, ENDPOINT, KEY
+from operit.store.layout import CONTROL, KEY
 
 log = logging.getLogger(__name__)
 
@@ -81,20 +80,5 @@ def load_key(identity: Identity, world: World) -> DeviceKey:
     path = identity.runtime / KEY.path
     # With data but no key, a fresh one would make this a stranger in its own Space.
     if not path.exists() and not (identity.runtime / CONTROL.path).exists():
-        _write_private(path, new_key_file(world))
+        write_private(path, new_key_file(world))
     return read_key(path)
-
-
-def publish_endpoint(identity: Identity, endpoint: LocalEndpoint) -> None:
-    _write_private(identity.runtime / ENDPOINT.path, msgspec.json.encode(endpoint))
-
-
-def _write_private(path: Path, data: bytes) -> None:
-    partial = path.with_suffix(".new")
-    with disk_errors(path):
-        partial.touch(mode=0o600)
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)

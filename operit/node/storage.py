@@ -75,6 +75,7 @@ class Storage(msgspec.Struct, frozen=True):
         return self.mesh.spaces.policy.stores(self.mesh.reach.own_id)
 
     async def _while_storing(self, task_status: trio.TaskStatus[None]) -> None:
+        tasks = self.device.tasks
         with ungrouped():
             async with open_store(self.runtime / DATA.path, DOMAINS, self.world) as store:
                 blobs = await self.world.run_blocking(partial(Blobs, self.runtime, self.world))
@@ -85,9 +86,7 @@ class Storage(msgspec.Struct, frozen=True):
                     nursery.start_soon(stored.sync.run, self.mesh.members.changed)
                     nursery.start_soon(stored.bodies.run, self.mesh.members.changed)
                     nursery.start_soon(store.keep_scrubbed)
-                    nursery.start_soon(
-                        forget_erased_chats, store, self.journals, self.device.tasks, stored.executors
-                    )
+                    nursery.start_soon(forget_erased_chats, store, self.journals, tasks, stored.executors)
                     with self.slot.holding(stored), self.mesh.router.storing(follower, services):
                         task_status.started()
                         await self.mesh.spaces.current.until(lambda: not self._stores())

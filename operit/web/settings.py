@@ -1,6 +1,5 @@
 """What the page remembers across runs, and which settings it accepts."""
 
-import os
 import re
 import secrets
 from pathlib import Path
@@ -12,8 +11,9 @@ import msgspec
 from operit.access.addresses import Address, parse_address
 from operit.access.home import Identity
 from operit.api.web import Exposure
+from operit.host.privacy import write_private
 from operit.link.errors import OperitError
-from operit.store.database import disk_errors, newer_format
+from operit.store.database import newer_format
 from operit.store.layout import WEB
 
 FORMAT = 1
@@ -56,18 +56,6 @@ def load(identity: Identity) -> Settings:
 
 def save(identity: Identity, settings: Settings) -> None:
     write_private(folder_of(identity) / "settings.json", msgspec.json.encode(settings))
-
-
-def write_private(path: Path, content: bytes) -> None:
-    draft = path.with_suffix(".tmp")
-    with disk_errors(path):
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
 
 
 def checked_address(exposure: Exposure) -> Address:

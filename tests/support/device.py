@@ -60,7 +60,7 @@ class Device:
             self.journals,
             World(),
             node_id=name,
-            device_name=lambda: name,
+            device_name=name,
             workspace=self.workspace,
             runtime=self.runtime,
             shared=self.shelf,

@@ -13,7 +13,7 @@ from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import OperitError
 from operit.link.messages import Request
 from operit.link.methods import Call, Push, Watch, method
-from operit.node import node
+from operit.node import parts
 from operit.node.mesh import Mesh
 from operit.routing.sealing import RoutedLink
 from operit.space.log import sign
@@ -172,5 +172,5 @@ def inside(monkeypatch):
         meshes[key.node_id] = OpenMesh(key, *rest)
         return meshes[key.node_id]
 
-    monkeypatch.setattr(node, "Mesh", open_mesh)
+    monkeypatch.setattr(parts, "Mesh", open_mesh)
     return lambda device: meshes[device.id]

@@ -1,0 +1,121 @@
+"""Building a node's actors and services. Nothing here starts a task."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+import trio
+
+from operit.access.addresses import Address
+from operit.access.discovery import Discovery
+from operit.access.home import Identity
+from operit.access.keys import DeviceKey
+from operit.host.device import DeviceHost
+from operit.journal.journals import Journals
+from operit.link.errors import ungrouped
+from operit.link.world import World
+from operit.node.lock import identity_lock
+from operit.node.machine import Machine
+from operit.node.mesh import Mesh
+from operit.node.options import Options
+from operit.node.setup import Setup, load_key, settle_options
+from operit.node.storage import Storage
+from operit.services.approvals import ApprovalService
+from operit.services.health import HealthService
+from operit.services.host import PermissionService, ProjectService
+from operit.services.joining import JoinService
+from operit.services.journals import JournalService
+from operit.services.mcp import McpService
+from operit.services.notifier import Notifier
+from operit.services.pairing import PairingService
+from operit.services.space import SpaceService
+from operit.services.status import StatusService
+from operit.services.stored import SpaceFiles, StorageSlot
+from operit.services.tasks import TaskService
+from operit.space.spaces import Spaces
+from operit.store.layout import CONTROL
+from operit.store.local import LocalValue, open_control_store
+
+
+class Parts(msgspec.Struct, frozen=True):
+    """Only `node.py` sees this. Each part is handed just the others that it needs."""
+
+    identity: Identity
+    key: DeviceKey
+    setup: Setup
+    remembered: LocalValue[Options]
+    journals: Journals
+    mesh: Mesh
+    device: DeviceHost
+    storage: Storage
+    notifier: Notifier
+    world: World
+
+    def services(self, listen: Address, discovery: Discovery | None, life: trio.CancelScope) -> list[object]:
+        """Those that need no stored data. `Storage` has the rest."""
+        mesh, device, slot = self.mesh, self.device, self.storage.slot
+        members, permissions = mesh.members, device.permissions
+
+        def may_read_tasks(node_id: str) -> bool:
+            as_admin = permissions.policy.admins_may_answer and members.is_admin(node_id)
+            return as_admin or permissions.trusts(node_id)
+
+        return [
+            PairingService(mesh.peers, members, mesh.gateway, mesh.applicant, listen, discovery),
+            JoinService(mesh.spaces, members, mesh.peers, mesh.exchange, mesh.gateway, mesh.applicant, slot),
+            SpaceService(mesh.spaces, members, mesh.reach),
+            ApprovalService(device.approvals, members),
+            PermissionService(permissions, members, self.journals.audit),
+            ProjectService(device.projects, device.environment),
+            McpService(device.mcp),
+            TaskService(device.tasks, members.other_caller, may_read_tasks, permissions.trusts),
+            JournalService(self.journals, slot.resolve_chat),
+            HealthService(mesh.peers, mesh.reach, device.environment, self.world),
+            StatusService(
+                mesh.reach,
+                mesh.forwarder,
+                mesh.applicant,
+                slot,
+                life,
+                identity=self.identity.name,
+                listen=str(listen),
+                workspace=str(self.setup.workspace),
+            ),
+            self.notifier,
+        ]
+
+    async def remember_options(self, listen: Address) -> None:
+        await self.remembered.set(self.setup.options(listen, self.identity))
+
+
+@asynccontextmanager
+async def open_parts(identity: Identity, options: Options, machine: Machine) -> AsyncIterator[Parts]:
+    """Holds the identity's lock, its control store and the model client for the length of the block."""
+    world = machine.world
+    identity.create()
+    with identity_lock(identity), ungrouped():
+        key = load_key(identity, world)
+        async with (
+            open_control_store(identity.runtime / CONTROL.path, world) as control,
+            machine.open_provider() as provider,
+        ):
+            remembered = LocalValue[Options](control, "options", Options, Options())
+            setup = settle_options(identity, options, remembered.value, machine)
+            journals, slot = Journals(identity.runtime, world), StorageSlot()
+            spaces = Spaces(key, setup.profile, control, journals.audit, world)
+            await spaces.settle()
+            mesh = Mesh(key, spaces, control, journals.audit, machine)
+            device = DeviceHost(
+                control,
+                journals,
+                world,
+                node_id=key.node_id,
+                device_name=setup.profile.name,
+                workspace=setup.workspace,
+                runtime=identity.home / "runtime",
+                shared=SpaceFiles(slot, world),
+            )
+            host = machine.host or device
+            storage = Storage(identity.runtime, mesh, slot, control, journals, device, host, provider, world)
+            notifier = Notifier(control, mesh.reach, device.environment)
+            yield Parts(identity, key, setup, remembered, journals, mesh, device, storage, notifier, world)
