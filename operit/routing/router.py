@@ -120,7 +120,9 @@ class Router:
         policy = self._reach.policy.value
         if not policy.can(self._reach.own_id, EXECUTE):
             return
-        member = next(filter(policy.can_run_chats, self._reach.routes.value.paths), None)
+        # By the policy this node may be one too, while its store fails to open.
+        others = [node_id for node_id, path in self._reach.routes.value.paths.items() if path]
+        member = next(filter(policy.can_run_chats, others), None)
         if member is None:
             raise OperitError(
                 NODE_UNREACHABLE,
@@ -138,6 +140,11 @@ class Router:
     def _no_storage(self) -> OperitError:
         policy = self._reach.policy.value
         member = policy.members[self._reach.own_id]
+        if self._stores():
+            return OperitError(
+                "NO_STORAGE",
+                f"The data on {member.profile.name} could not be opened. See `operit logs` there.",
+            )
         cause = f"its role is {member.role}" if member.profile.runs_storage else "it runs with --no-storage"
         return OperitError(
             "NO_STORAGE", f"{member.profile.name} keeps no data, as {cause}. Use a device that does."

@@ -129,7 +129,7 @@ class Spaces:
         self, space_id: str, operations: Sequence[Signed], sender: str, *, only_if_ghost: bool = False
     ) -> None:
         """Add a peer's operations. From one that isn't a member, only proofs of departure count, and its
-        own void admission, which is what entitles it to hear why.
+        own void admission, which is what entitles it to hear why, and what others did that made it void.
         """
         async with self._writing:
             held = self.logs.get(space_id, ControlLog(space_id))
@@ -140,7 +140,11 @@ class Spaces:
             new = [entry for entry in trial.entries.values() if entry.id not in held.entries]
             if not trial.policy.includes(sender):
                 offered = len(new)
-                proofs = [each.id for each in new if _is_departure(each) or each.admits(sender)]
+                proofs = [
+                    each.id
+                    for each in new
+                    if _is_departure(each) or each.admits(sender) or (each.revokes and each.author != sender)
+                ]
                 new = [entry for entry in trial.with_ancestors(proofs) if entry.id not in held.entries]
                 if len(new) < offered:
                     problems.append(OperitError("NOT_A_MEMBER", "Its sender is not a member."))

@@ -10,6 +10,24 @@ def has_data(device):
     return any((device.identity.runtime / name).exists() for name in ("data.db", "blobs"))
 
 
+def never_brought_along(devices):
+    """The nodes that an admission named, whose own Space then never logged the merge."""
+    commands = []
+    for device in devices:
+        path = device.identity.runtime / "control.db"
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+            for (signed,) in db.execute("SELECT value FROM records WHERE shelf = 'control log'"):
+                body = msgspec.msgpack.decode(msgspec.msgpack.decode(signed)[1])
+                commands.append((body["space"], body["command"]))
+    merges = {(space, command["into"]) for space, command in commands if command["type"] == "merge"}
+    return {
+        node
+        for space, command in commands
+        if command["type"] == "admit" and (command["source"], space) not in merges
+        for node in command["nodes"].keys() - {command["applicant"]}
+    }
+
+
 class Contents:
     def __init__(self, device):
         self.changes, self.erased = [], set()

@@ -14,7 +14,7 @@ from operit.api.space import ListRoles, ReadControlLog
 from operit.client.connection import gather
 from operit.link.errors import OperitError
 from operit.link.session import Session
-from tests.sim.disks import Contents, has_data
+from tests.sim.disks import Contents, has_data, never_brought_along
 from tests.sim.history_checkers import Violation, require
 
 HEALING_SECONDS = 150  # the longest redial, then the longest sync backoff, twice over
@@ -114,8 +114,11 @@ def check_policy(survey):
             ours, theirs = survey.views[a], survey.views[b]
             if survey.together(a, b):
                 require(ours.policy == theirs.policy, "policy", f"{a} has {ours.policy}, {b} {theirs.policy}")
-            elif not survey.space.ledger.restored:  # a backup can be from before it joined
-                require(b.name not in ours.members, "policy", f"{b} is in another Space, but not to {a}")
+            elif b.name in ours.members:
+                # A backup can be from before it joined. And if a cancellation crosses the approval, the rest
+                # of the applicant's Space stay listed until an admin removes them, as docs/spaces.md says.
+                excused = survey.space.ledger.restored or b.id in never_brought_along(survey.views)
+                require(excused, "policy", f"{b} is in another Space, but not to {a}")
 
 
 def check_routes(survey):
@@ -239,7 +242,9 @@ def census(device):
     counts = Counter()
     for task in (tasks := [device.task]):
         tasks += [child for nursery in task.child_nurseries for child in nursery.child_tasks]
-        counts[task.name] += 1
+        # If both ends can dial, which has accepted their link is chance. Its other tasks are still counted.
+        in_session = any(frame.f_code is Session.run.__code__ for frame, _ in task.iter_await_frames())
+        counts[task.name] += not (in_session and task.name.endswith(".accept"))
         if task.coro.cr_code is Session._write.__code__:
             counts["streams"] += len(task.coro.cr_frame.f_locals["self"].streams)
     return counts

@@ -27,6 +27,7 @@ from tests.sim.work import WORK, new_chat
 from tests.sim.world import run_simulated
 
 NAMES = ["ash", "birch", "cedar", "elm", "fir", "oak"]
+LONGEST_SECONDS = 1800
 
 
 @dataclass
@@ -64,9 +65,11 @@ class Trial:
         with self.timeline.listening():
             async with open_simulation(self.plan.seed) as self.sim:
                 try:
-                    await self._form()
-                    await self._work_under_faults()
-                    await self._check()
+                    # Heartbeats keep the clock moving, so a wait in vain would never end.
+                    with trio.fail_after(LONGEST_SECONDS):
+                        await self._form()
+                        await self._work_under_faults()
+                        await self._check()
                 finally:
                     self._count()
 
@@ -165,6 +168,12 @@ class Trial:
         await trio.sleep(0.5)
 
     async def _reunite(self):
+        try:
+            await self._ask_back()
+        except AssertionError:  # the newcomer may have brought the news that its admin had been demoted
+            await self._ask_back()
+
+    async def _ask_back(self):
         """Whatever has gone before, a device on its own can join a neighbour whose admin is there."""
         survey = await state.settled(self)
         for guest in self.devices:

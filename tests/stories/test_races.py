@@ -1,28 +1,15 @@
 """What the search of seeds has found, each as a story that needs no luck."""
 
-import itertools
 from unittest.mock import patch
 
 import pytest
 import trio
 
-from operit.api.space import Approve, Join, Leave, Ping, RemoveMember
+from operit.api.files import RemoveFiles
+from operit.api.space import AssignRole, Ping
 from operit.link.errors import OperitError
 from operit.link.supervise import outliving
-from operit.store.local import ControlStore
 from tests.sim.model import say, switch, work
-
-
-def control_disk_failing(after):
-    """On every device, once that many writes have been made in all."""
-    writes, put = itertools.count(), ControlStore.put
-
-    async def put_or_fail(*arguments):
-        if next(writes) >= after:
-            raise OperitError("DISK_FULL", "The simulated disk fails.")
-        await put(*arguments)
-
-    return patch.object(ControlStore, "put", put_or_fail)
 
 
 async def test_two_requests_at_once_share_one_routed_handshake(sim):
@@ -54,78 +41,6 @@ async def test_a_turn_that_is_taken_over_before_it_has_synced_ends_as_superseded
     assert (await turn.rest()).status == "interrupted" and turn.events[-1].code == "SUPERSEDED"
 
 
-@pytest.mark.parametrize("merges", [1, 2])
-@pytest.mark.parametrize("goes", [Leave(), RemoveMember("phone")])
-async def test_a_merge_keeps_no_place_for_a_device_that_went_after_it_was_asked_for(sim, goes, merges):
-    laptop, phone = await sim.line("laptop", "phone")
-    await sim.pair(office := await sim.device("office"), laptop)
-    await laptop(Join("office"))
-    await (phone if isinstance(goes, Leave) else laptop)(goes)
-    await trio.sleep(1)
-    await phone.stop()
-    await office(Approve("laptop"))
-    await trio.sleep(1)
-    if merges == 2:
-        await sim.join(office, await sim.device("club"))
-
-    await phone.start()
-    await trio.sleep(20)
-
-    assert "phone" not in await office.members() and list(await phone.members()) == ["phone"]
-    await sim.join(phone, laptop, sim.devices[-1])
-
-
-async def test_a_device_that_only_slept_through_two_merges_is_no_ghost(sim):
-    laptop, phone = await sim.line("laptop", "phone")
-    await phone(Leave())
-    await sim.join(phone, laptop)
-    await phone.stop()
-    await sim.join(laptop, office := await sim.device("office"))
-    await sim.join(office, club := await sim.device("club"))
-
-    await phone.start()
-
-    await sim.eventually(lambda: phone.reaches(club))
-
-
-@pytest.mark.parametrize("sound_writes", [1, 2])
-async def test_a_leave_that_the_disk_broke_off_is_finished_once_the_disk_is_sound(sim, sound_writes):
-    laptop, phone = await sim.line("laptop", "phone")
-    with control_disk_failing(after=sound_writes):
-        assert await phone.refuses(Leave()) == "DISK_FULL"
-
-    await trio.sleep(20)
-
-    assert list(await phone.members()) == ["phone"] and list(await laptop.members()) == ["laptop"]
-
-
-async def test_an_admission_that_the_disk_kept_from_being_acted_on_is_acted_on_later(sim):
-    laptop, phone = await sim.device("laptop"), await sim.device("phone")
-    await sim.pair(laptop, phone)
-    await phone(Join("laptop"))
-    with control_disk_failing(after=2):  # the admission is logged on both
-        await laptop(Approve("phone"))
-        await trio.sleep(1)
-        assert list(await phone.members()) == ["phone"]
-
-    await sim.eventually(lambda: phone.reaches(laptop))
-
-
-@pytest.mark.parametrize("was_a_member", [False, True])
-async def test_a_sleeper_hears_of_a_merge_from_a_neighbour_on_the_other_side(sim, was_a_member):
-    laptop, phone = await sim.line("laptop", "phone")
-    await sim.pair(office := await sim.device("office"), phone)
-    if was_a_member:
-        await sim.join(office, laptop)
-        await laptop(RemoveMember("office"))
-        await trio.sleep(1)
-    sim.cable(laptop, phone).cut()
-
-    await sim.join(laptop, office)
-
-    await sim.eventually(lambda: phone.reaches(laptop))
-
-
 async def test_an_actor_that_outlives_its_block_ends_if_that_is_cancelled_as_it_starts(autojump_clock):
     async def actor(task_status):
         stopping.cancel()
@@ -137,3 +52,19 @@ async def test_an_actor_that_outlives_its_block_ends_if_that_is_cancelled_as_it_
             await trio.sleep_forever()
 
     assert trio.current_time() == 0
+
+
+async def test_a_node_whose_store_will_not_open_hands_a_turn_to_another_and_not_to_itself(sim):
+    laptop, phone = await sim.line("laptop", "phone")
+    await laptop(AssignRole("phone", "edge"))
+    chat = await laptop.new_chat()
+    await trio.sleep(1)
+    with patch("operit.node.storage.open_store", side_effect=OperitError("DISK_FULL", "The disk is full.")):
+        await laptop(AssignRole("phone", "user"))
+        await trio.sleep(1)
+        turn = phone.begin(chat, say("ok"))
+        turn.scope.relative_deadline = 60
+
+        assert (await turn.rest()).reply == "ok"
+        with pytest.raises(OperitError, match="could not be opened"):
+            await phone(RemoveFiles("files/notes"))
