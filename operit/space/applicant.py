@@ -78,6 +78,7 @@ class Applicant:
         self._spaces = spaces
         self._links = links
         self._world = world
+        self._asking = trio.Lock()
 
     @property
     def open(self) -> Errand | None:
@@ -129,10 +130,12 @@ class Applicant:
 
     async def ask(self, gateway: str, space_id: str | None = None) -> str:
         """Returns the errand's id."""
-        self.check_may_ask(gateway, space_id)
-        expires_at = self._world.now() + REQUEST_SECONDS
-        errand = self.open or Errand(self._world.new_id(), gateway, expires_at, expected_space=space_id)
-        await self.errands.update(lambda old: old if errand in old else (*old[-_REMEMBERED:], errand))
+        async with self._asking:  # or two at once would both find no errand open
+            self.check_may_ask(gateway, space_id)
+            expires_at = self._world.now() + REQUEST_SECONDS
+            if (errand := self.open) is None:
+                errand = Errand(self._world.new_id(), gateway, expires_at, expected_space=space_id)
+                await self.errands.update(lambda old: (*old[-_REMEMBERED:], errand))
         return errand.id
 
     async def cancel(self) -> None:

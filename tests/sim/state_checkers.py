@@ -91,7 +91,7 @@ async def settled(space, *, thoroughly=False):
         try:
             await check_links(space)
             survey = await Survey.of(space)
-            check_policy(survey)
+            await check_policy(survey)
             check_routes(survey)
             await check_digests(survey)
             if thoroughly:
@@ -108,17 +108,25 @@ async def check_links(space):
         require(not down, "routes", f"{device} has no link to {down}")
 
 
-def check_policy(survey):
+async def check_policy(survey):
     for link in survey.space.links:
         for a, b in (link, link[::-1]):
             ours, theirs = survey.views[a], survey.views[b]
             if survey.together(a, b):
                 require(ours.policy == theirs.policy, "policy", f"{a} has {ours.policy}, {b} {theirs.policy}")
             elif b.name in ours.members:
-                # A backup can be from before it joined. And if a cancellation crosses the approval, the rest
-                # of the applicant's Space stay listed until an admin removes them, as docs/spaces.md says.
-                excused = survey.space.ledger.restored or b.id in never_brought_along(survey.views)
-                require(excused, "policy", f"{b} is in another Space, but not to {a}")
+                require(
+                    await _may_stay_listed(survey, b), "policy", f"{b} is in another Space, but not to {a}"
+                )
+
+
+async def _may_stay_listed(survey, device):
+    """A backup can be from before it joined. And docs/spaces.md gives the limit that an approval stands
+    even if the applicant then fails to bring its Space along.
+    """
+    if survey.space.ledger.restored or device.id in never_brought_along(survey.views):
+        return True
+    return any((line.command, line.verdict) == ("merge", "void") for line in await device(ReadControlLog()))
 
 
 def check_routes(survey):

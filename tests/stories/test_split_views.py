@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 import trio
 
-from operit.api.space import Approve, AssignRole, Join, Leave, RemoveMember
+from operit.api.space import Approve, AssignRole, CancelJoin, Join, Leave, RemoveMember
 from operit.link.errors import OperitError
 from operit.store.local import ControlStore
 
@@ -108,3 +108,16 @@ async def test_an_admin_learns_from_a_newcomer_that_it_had_been_demoted_before_i
     assert list(await phone.members()) == ["phone"]
     roles = {name: member.role for name, member in (await laptop.members()).items()}
     assert roles == {"laptop": "user", "server": "admin"}
+
+
+async def test_asking_twice_at_once_makes_one_request_which_one_cancel_withdraws(sim):
+    laptop, phone = await sim.device("laptop"), await sim.device("phone")
+    await sim.pair(laptop, phone)
+    phone.world.disk_seconds = 0.1
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(phone, Join("laptop"))
+        nursery.start_soon(phone, Join("laptop"))
+
+    await phone(CancelJoin())
+
+    assert await phone.refuses(CancelJoin()) == "NO_REQUEST"
