@@ -48,7 +48,11 @@ class Cancellation(msgspec.Struct, frozen=True):
     detail: str  # for people
 
 
-@method("turn.send", peers=EXECUTE, delegated=True)
+def _attach_after(last: TurnEvent) -> "Attach":
+    return Attach(last.chat_id, last.cursor)
+
+
+@method("turn.send", peers=EXECUTE, delegated=True, rejoin=_attach_after)
 class Send(Watch[TurnEvent]):
     chat: str
     text: str
@@ -57,13 +61,13 @@ class Send(Watch[TurnEvent]):
     turn_id: str = ""  # filled in by the origin, so that it can find the turn again
 
 
-@method("turn.resume", peers=EXECUTE, delegated=True)
+@method("turn.resume", peers=EXECUTE, delegated=True, rejoin=_attach_after)
 class Resume(Watch[TurnEvent]):
     chat: str
     turn_id: str = ""  # filled in by the origin
 
 
-@method("turn.attach", peers=EXECUTE, delegated=True)
+@method("turn.attach", peers=EXECUTE, delegated=True, rejoin=_attach_after)
 class Attach(Watch[TurnEvent]):
     chat: str
     after: str | None = None

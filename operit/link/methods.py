@@ -27,6 +27,7 @@ class Declaration(msgspec.Struct, frozen=True):
     delegated: bool
     item: Any
     result: Any
+    rejoin: "Rejoin | None" = None
 
 
 class Method(msgspec.Struct):
@@ -45,6 +46,8 @@ class Push(Method, Generic[Item, R]):
     """One request, then items from the caller, then one answer."""
 
 
+Rejoin = Callable[[Any], Method]
+
 _DECLARED: dict[str, Declaration] = {}
 
 
@@ -56,11 +59,14 @@ def find_declaration(name: str) -> Declaration:
     )
 
 
-def method(name: str, *, peers: str | None = None, delegated: bool = False) -> Callable[[type[M]], type[M]]:
+def method(
+    name: str, *, peers: str | None = None, delegated: bool = False, rejoin: Rejoin | None = None
+) -> Callable[[type[M]], type[M]]:
     """Declare a method under its name on the wire.
 
     `peers` is what another node must hold to call it; without it, only local clients can.
     A `delegated` method needs stored data, so a node without storage hands it to one with.
+    If that one is lost during a watch, `rejoin` turns the last item into the request that goes on from there.
     """
 
     def declare(request: type[M]) -> type[M]:
@@ -69,7 +75,7 @@ def method(name: str, *, peers: str | None = None, delegated: bool = False) -> C
         if shape is Call:
             request.declaration = Declaration(name, "call", peers, delegated, None, types[0])
         elif shape is Watch:
-            request.declaration = Declaration(name, "watch", peers, delegated, types[0], None)
+            request.declaration = Declaration(name, "watch", peers, delegated, types[0], None, rejoin)
         else:
             request.declaration = Declaration(name, "push", peers, delegated, *types)
         _DECLARED[name] = request.declaration

@@ -19,6 +19,7 @@ from operit.routing.follower import BindingFollower
 from operit.routing.forwarder import splice
 from operit.routing.guard import guarded
 from operit.routing.reach import Reach
+from operit.routing.rejoining import watch_through
 
 
 class Router:
@@ -67,7 +68,12 @@ class Router:
                 await self._changed.until(lambda: self._follower or not self._stores())
         endpoint = self._dispatcher.endpoints.get(declaration.name)
         if endpoint is None:
-            if declaration.delegated and context.local and as_origin:
+            may_ask = self._reach.policy.value.can(self._reach.own_id, EXECUTE)
+            if declaration.delegated and context.local and as_origin and may_ask:
+                if declaration.rejoin:
+                    return await watch_through(
+                        self._nearest_runner, request, declaration, channel, self._reach
+                    )
                 await self._delegate(request, channel, declaration)
             raise self._no_storage()
         if declaration.kind == "call":
@@ -117,9 +123,13 @@ class Router:
 
     async def _delegate(self, request: Request, upstream: Channel, declaration: Declaration) -> None:
         """Hand the request whole to the nearest member that can act on it. Its ending passes straight through."""
+        async with self._reach.caller(self._nearest_runner()).open(
+            replace(request, delegated=True), declaration.kind
+        ) as downstream:
+            await splice(upstream, downstream)
+
+    def _nearest_runner(self) -> str:
         policy = self._reach.policy.value
-        if not policy.can(self._reach.own_id, EXECUTE):
-            return
         # By the policy this node may be one too, while its store fails to open.
         others = [node_id for node_id, path in self._reach.routes.value.paths.items() if path]
         member = next(filter(policy.can_run_chats, others), None)
@@ -129,10 +139,7 @@ class Router:
                 "This device stores nothing, and no member that stores and runs chats is reachable. "
                 "See `operit nodes`.",
             )
-        async with self._reach.caller(member).open(
-            replace(request, delegated=True), declaration.kind
-        ) as downstream:
-            await splice(upstream, downstream)
+        return member
 
     def _stores(self) -> bool:
         return self._reach.policy.value.stores(self._reach.own_id)

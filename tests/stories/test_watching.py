@@ -74,6 +74,32 @@ async def test_a_stream_gives_up_after_15_seconds_and_never_takes_over(sim):
     assert await laptop.bound(chat) == server.id
 
 
+@pytest.mark.parametrize("loss", ["a short cut", "a crash"])
+async def test_an_edge_gets_its_stream_back_when_the_member_that_acts_for_it_is_lost(sim, loss):
+    laptop, server, phone = await sim.line("laptop", "server", "phone", roles={"phone": "edge"})
+    turn = phone.begin(await phone.new_chat(), switch("laptop"), say(WORDS, pause=1))
+    await turn.until("text", 2)
+    if loss == "a crash":
+        await server.crash()
+        await sim.pair(laptop, phone)
+    else:
+        sim.cable(server, phone).cut()
+        await trio.sleep(4)
+        sim.cable(server, phone).mend()
+    assert (await turn.rest()).reply == WORDS and turn.status == "completed"
+
+
+async def test_an_edges_stream_gives_up_after_15_seconds_too(sim):
+    laptop, phone = await sim.line("laptop", "phone", roles={"phone": "edge"})
+    turn = phone.begin(await phone.new_chat(), work("a", 60), say("ok"))
+    await turn.until("tool_call")
+    sim.cable(laptop, phone).cut()
+    cut_at = trio.current_time()
+
+    assert (await turn.rest()).status == "NODE_UNREACHABLE"
+    assert 15 <= trio.current_time() - cut_at < 16
+
+
 async def test_a_finished_turn_replays_while_its_device_is_away(sim):
     laptop, server = await sim.line("laptop", "server")
     await laptop.turn(chat := await laptop.new_chat(), switch("server"), say("done"))
