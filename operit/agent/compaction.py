@@ -36,9 +36,8 @@ def is_nearly_full(line: Sequence[Entry], fixed_bytes: int, context_tokens: int)
         counts_hold &= entry.summary is None  # those before a summary counted what it has replaced
         if message := entry.message:
             if counts_hold and message.usage and message.usage.input_tokens:
-                return (
-                    tokens + message.usage.input_tokens + message.usage.output_tokens > _FULL * context_tokens
-                )
+                counted = message.usage.input_tokens + message.usage.output_tokens
+                return tokens + counted > _FULL * context_tokens
             tokens += tokens_in(message)
     return tokens + (fixed_bytes + len(summary.encode())) // _BYTES_PER_TOKEN > _FULL * context_tokens
 

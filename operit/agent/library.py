@@ -55,4 +55,5 @@ class Library:
 
         path = await self._repository.wait_for(file.body.digest)
         text = (await self._world.run_blocking(lambda: read(path))).decode("utf-8-sig", errors="replace")
-        return text.replace("\r\n", "\n") + "\n[The rest is cut off.]" * (file.body.size > MAX_TEXT_BYTES)
+        text = text.replace("\r\n", "\n")
+        return f"{text}\n[The rest is cut off.]" if file.body.size > MAX_TEXT_BYTES else text

@@ -22,7 +22,8 @@ class Pen:
     def __init__(
         self, chat: str, last: Entry | None, version: tuple[int, str], node_id: str, world: World
     ) -> None:
-        self.last = last
+        self.written: list[Entry] = []
+        self._last = last
         self._chat = chat
         self._version = version
         self._node_id = node_id
@@ -31,8 +32,8 @@ class Pen:
     def write(self, turn: str, message: Message | None = None, **marks: Unpack[Marks]) -> Entry:
         # A turn is named after the entry that starts it.
         entry_id = turn if "started" in marks else self._world.new_id()
-        parent, depth = (self.last.id, self.last.depth + 1) if self.last else (None, 0)
-        self.last = Entry(
+        parent, depth = (self._last.id, self._last.depth + 1) if self._last else (None, 0)
+        self._last = Entry(
             self._chat,
             entry_id,
             parent,
@@ -44,7 +45,8 @@ class Pen:
             message,
             **marks,
         )
-        return self.last
+        self.written.append(self._last)
+        return self._last
 
 
 def notice(text: str) -> Message:

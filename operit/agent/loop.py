@@ -76,9 +76,8 @@ class Loop:
             specs = await self._tools.specs()
             fixed = len(self._system) + sum(len(spec.description) + len(spec.parameters) for spec in specs)
             try:
-                if not compacted and (
-                    overflowed or compaction.is_nearly_full(transcript.line, fixed, profile.context_tokens)
-                ):
+                full = overflowed or compaction.is_nearly_full(transcript.line, fixed, profile.context_tokens)
+                if full and not compacted:
                     async with transcript.asking():
                         summary = await compaction.summarise(
                             transcript.line, profile, self._models, overflowed=overflowed

@@ -50,10 +50,8 @@ def open_turn(
         pen = Pen(chat, head, version, here, world)
         calls, runner = unanswered(walk_back(db, head))
         for call in calls:
-            text = (
-                f"This call was interrupted on {name_of(runner)}, outcome unknown. Check before repeating it."
-            )
-            writer.record(pen.write("", result_of(call, False, text)))
+            text = f"This call was interrupted on {name_of(runner)}, outcome unknown."
+            writer.record(pen.write("", result_of(call, False, f"{text} Check before repeating it.")))
     for queued in waiting_messages(db, chat):  # left by a turn that was stopped; they were said first
         with transaction.operation(chat) as writer:
             writer.record(pen.write("", queued.message, queued_id=queued.id))
@@ -94,9 +92,12 @@ def _branch_notices(db: Connection, chat: str) -> list[str]:
     if not has_forks(db, chat):
         return []
     told = "SELECT 1 FROM entries JOIN changes USING (row) WHERE chat = ? AND instr(body, ?)"
-    return [
-        f"While devices were apart, this chat also grew another line, of {len(own)} messages, which is kept as a "
-        f"branch. The user can read it with `operit chat show {chat[:8]} {option}`."
-        for key, own in Tree(db, chat).branches().items()
-        if not db.execute(told, (chat, (option := f"--branch {key}").encode())).fetchone()
-    ]
+    notices = []
+    for key, own in Tree(db, chat).branches().items():
+        option = f"--branch {key}"
+        if not db.execute(told, (chat, option.encode())).fetchone():
+            notices.append(
+                f"While devices were apart, this chat also grew another line, of {len(own)} messages, which is "
+                f"kept as a branch. The user can read it with `operit chat show {chat[:8]} {option}`."
+            )
+    return notices

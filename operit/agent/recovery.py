@@ -24,11 +24,8 @@ def recover(
     if (last := last_of_turn(db, chat, turn)) is None:
         return
     kept = None
-    if (journal.turn_id, journal.generation, journal.depth) == (
-        turn,
-        continuation.generation,
-        last.depth + 1,
-    ):
+    step_under_way = (turn, continuation.generation, last.depth + 1)
+    if (journal.turn_id, journal.generation, journal.depth) == step_under_way:
         waiting = {call.id: call for call in unanswered(walk_back(db, last))[0]}
         for finished in journal.tool_finished:
             if finished.call_id in waiting:

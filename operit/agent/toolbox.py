@@ -91,9 +91,8 @@ class Toolbox:
         self._job = job
 
     async def specs(self) -> Sequence[ToolSpec]:
-        return [
-            spec for spec in (*_own_specs(), *await self._equipment.host.tools()) if self._allows(spec.name)
-        ]
+        specs = [*_own_specs(), *await self._equipment.host.tools()]
+        return [spec for spec in specs if self._allows(spec.name)]
 
     async def run(self, call: ToolCall) -> tuple[Message, str | None]:
         """The result, and for a switch that may go ahead, its target. A failure is a result too."""
@@ -103,9 +102,8 @@ class Toolbox:
             return await self._run_own(call)
         result = await self._equipment.host.run(call, self._job)
         if sum(len(image.data) for image in result.images) > _MAX_IMAGE_BYTES:
-            return result_of(
-                call, False, f"The image is over {_MAX_IMAGE_BYTES >> 20} MiB. Scale it down."
-            ), None
+            refusal = f"The image is over {_MAX_IMAGE_BYTES >> 20} MiB. Scale it down."
+            return result_of(call, False, refusal), None
         return msgspec.structs.replace(result_of(call, result.ok, result.output), images=result.images), None
 
     def _allows(self, name: str) -> bool:
@@ -136,11 +134,10 @@ class Toolbox:
                 text = await tools[type(arguments)](arguments)
             result = result_of(call, True, text)
         except OperitError as error:
-            stays = " The turn stays on this device." * (call.name == SWITCH_CORE)
+            stays = " The turn stays on this device." if call.name == SWITCH_CORE else ""
             result = result_of(call, False, error.message + stays)
-        who |= Fields(
-            result="ok" if result.ok else "failed", latency_ms=round(1000 * (trio.current_time() - began), 1)
-        )
+        latency_ms = round(1000 * (trio.current_time() - began), 1)
+        who |= Fields(result="ok" if result.ok else "failed", latency_ms=latency_ms)
         audit.record("tool_execute_result", **who)
         return result, target
 

@@ -1,6 +1,7 @@
 """What one continuation writes: entries to the store, and the step under way to the session journal.
 
-The fence is checked before each model request and each tool call, and again in every commit.
+Whether the turn is cancelled, or the chat bound elsewhere, is checked before each model request and each
+tool call, and again in every commit.
 """
 
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -98,10 +99,8 @@ class Transcript:
 
     def committed_from(self, depth: int) -> list[Entry]:
         """Of this turn."""
-        start = self._committed
-        while (
-            start and (entry := self.line[start - 1]).depth >= depth and entry.turn == self.continuation.turn
-        ):
+        start, turn = self._committed, self.continuation.turn
+        while start and self.line[start - 1].depth >= depth and self.line[start - 1].turn == turn:
             start -= 1
         return self.line[start : self._committed]
 
@@ -112,9 +111,8 @@ class Transcript:
 
     def keep_partial_reply(self) -> bool:
         """Watchers have seen the pieces, so they must become the message that their cursors point into."""
-        text, reasoning = (
-            "".join(p.text for p in self._pieces if p.kind == kind) for kind in ("text", "reasoning")
-        )
+        text = "".join(piece.text for piece in self._pieces if piece.kind == "text")
+        reasoning = "".join(piece.text for piece in self._pieces if piece.kind == "reasoning")
         if text or reasoning:
             self.add(Message("assistant", text, reasoning=reasoning))
         return bool(text or reasoning)
@@ -125,10 +123,10 @@ class Transcript:
     async def checkpoint(self, *, take_queued: bool) -> None:
         """Commit what is pending. Raises `Stopped` if this node may not take another step."""
 
-        def check(transaction: Transaction, pen: Pen, added: list[Entry]) -> Finished | None:
+        def check(transaction: Transaction, pen: Pen) -> Finished | None:
             stop = reason_to_stop(transaction.db, self.continuation)
             if take_queued and not stop:
-                self._take_queued(transaction, pen, added)
+                self._take_queued(transaction, pen)
             return stop
 
         if stop := await self._commit(after=check):
@@ -145,7 +143,10 @@ class Transcript:
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Emit]:
-        """Commits what is pending while the model is asked, which changes nothing. Its reply waits for that."""
+        """Asking the model has no effect to record first, so what is pending is committed meanwhile.
+
+        The reply's pieces wait for that commit, since they belong to the step after it.
+        """
         saved = trio.Event()
 
         async def save() -> None:
@@ -178,27 +179,26 @@ class Transcript:
             self.tail.latest = offset
             self._progress.fire()
 
-    async def complete(self) -> bool:
-        """False if a message was queued meanwhile, so the turn goes on."""
+    async def complete(self) -> None:
+        """End the turn, unless a message was queued meanwhile: `ending` then stays None."""
 
-        def end(writer: Writer, pen: Pen, added: list[Entry]) -> Finished | None:
+        def end(writer: Writer, pen: Pen) -> Finished | None:
             stop = reason_to_stop(writer.db, self.continuation)
             if not stop and waiting_messages(writer.db, self.continuation.chat):
                 return None
-            return self._end(writer, pen, added, stop or COMPLETED)
+            return self._end(writer, pen, stop or COMPLETED)
 
         self.ending = await self._commit(within=end)
-        return self.ending is not None
 
     async def stop(self, ending: Finished) -> None:
-        def end(writer: Writer, pen: Pen, added: list[Entry]) -> Finished:
+        def end(writer: Writer, pen: Pen) -> Finished:
             # Otherwise the calls stay open until the next turn mends them: closing them here would
             # leave a branch that adds nothing, if another device has gone on meanwhile.
             if ending == CANCELLED and _is_bound(writer.db, self.continuation):
                 for index, call in enumerate(unanswered(reversed(self.line))[0]):
                     text = "Not run: the user cancelled." if index else "The user cancelled; outcome unknown."
-                    _record(writer, added, pen.write(self.continuation.turn, result_of(call, False, text)))
-            return self._end(writer, pen, added, ending)
+                    writer.record(pen.write(self.continuation.turn, result_of(call, False, text)))
+            return self._end(writer, pen, ending)
 
         self.keep_partial_reply()
         self.ending = await self._commit(within=end)
@@ -206,17 +206,13 @@ class Transcript:
     async def hand_off(self, target: str, results: Sequence[Message]) -> None:
         """The results and the new Binding are one operation, so no crash can come between them."""
 
-        def switch(writer: Writer, pen: Pen, added: list[Entry]) -> Finished | Binding:
+        def switch(writer: Writer, pen: Pen) -> Finished | Binding:
             if stop := reason_to_stop(writer.db, self.continuation):
                 return stop
             for result in results:
-                _record(writer, added, pen.write(self.continuation.turn, result))
+                writer.record(pen.write(self.continuation.turn, result))
             binding = bind(writer, self.continuation.chat, target)
-            _record(
-                writer,
-                added,
-                pen.write(self.continuation.turn, handed_off=HandedOff(target, *binding.version)),
-            )
+            writer.record(pen.write(self.continuation.turn, handed_off=HandedOff(target, *binding.version)))
             save_continuation(writer.db, replace(self.continuation, running=False))
             return binding
 
@@ -226,42 +222,36 @@ class Transcript:
         self.ending = outcome
 
     def _pen(self) -> Pen:
-        return Pen(
-            self.continuation.chat, self.line[-1], self.continuation.version, self._node_id, self._world
-        )
+        chat, version = self.continuation.chat, self.continuation.version
+        return Pen(chat, self.line[-1], version, self._node_id, self._world)
 
-    def _end(self, writer: Writer, pen: Pen, added: list[Entry], ending: Finished) -> Finished:
-        _record(writer, added, pen.write(self.continuation.turn, finished=ending))
+    def _end(self, writer: Writer, pen: Pen, ending: Finished) -> Finished:
+        writer.record(pen.write(self.continuation.turn, finished=ending))
         save_continuation(writer.db, replace(self.continuation, running=False))
         return ending
 
-    def _take_queued(self, transaction: Transaction, pen: Pen, added: list[Entry]) -> None:
+    def _take_queued(self, transaction: Transaction, pen: Pen) -> None:
         for queued in waiting_messages(transaction.db, self.continuation.chat):
             with transaction.operation(self.continuation.chat) as writer:
-                _record(writer, added, pen.write(self.continuation.turn, queued.message, queued_id=queued.id))
+                writer.record(pen.write(self.continuation.turn, queued.message, queued_id=queued.id))
 
     async def _commit(
         self,
-        within: Callable[[Writer, Pen, list[Entry]], T | None] = lambda *_: None,
-        after: Callable[[Transaction, Pen, list[Entry]], T | None] = lambda *_: None,
+        within: Callable[[Writer, Pen], T | None] = lambda *_: None,
+        after: Callable[[Transaction, Pen], T | None] = lambda *_: None,
     ) -> T | None:
         """`within` adds to the operation that holds the pending entries; `after` follows it."""
-        pen, added = self._pen(), list[Entry]()
+        pen = self._pen()
 
         def write(transaction: Transaction) -> T | None:
             with transaction.operation(self.continuation.chat) as writer:
                 for entry in self.line[self._committed :]:
                     writer.record(entry)
-                outcome = within(writer, pen, added)
-            return outcome or after(transaction, pen, added)
+                outcome = within(writer, pen)
+            return outcome or after(transaction, pen)
 
         outcome = await self._store.write(write)
-        self.line += added
+        self.line += pen.written
         self._committed = len(self.line)
         self._progress.fire()
         return outcome
-
-
-def _record(writer: Writer, added: list[Entry], entry: Entry) -> None:
-    writer.record(entry)
-    added.append(entry)

@@ -46,7 +46,6 @@ class Reply(ABC):
         self.finished: Literal["whole", "cut", "declined"] | None = None
         self.ended = False  # usage can follow the finish, but nothing follows the end
         self._prompt = prompt
-        self._concessions = concessions
         self._native = Native(NATIVE_VERSION, origin_of(endpoint))
         self._usage: Usage | None = None
         self._calls: list[DraftCall] = []

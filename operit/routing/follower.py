@@ -30,7 +30,7 @@ TAKEOVER_GRACE_SECONDS = 3
 RECOVERY_SECONDS = 15
 _RETRY_SECONDS = 0.25
 _CATCH_UP_SECONDS = 2
-
+_STEADY_LEG_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
@@ -122,7 +122,7 @@ class BindingFollower:
                     if journey.may_take_over:  # a takeover must outrank it, so it has to be in the store
                         await self.meet(moved, bound)
                 case _:
-                    await self._be_patient(journey, route.binding)
+                    await self._wait_or_take_over(journey, route.binding)
 
     async def deliver(self, request: Call[None], route: RouteContext) -> None:
         """The source's half of a transition. The origin does the same, so losing either strands nothing."""
@@ -175,7 +175,7 @@ class BindingFollower:
             if error.code != LINK_LOST:
                 raise
             journey.maybe_at = journey.maybe_at or target
-            if trio.current_time() - began > 1:
+            if trio.current_time() - began > _STEADY_LEG_SECONDS:
                 journey.troubled_since = math.inf  # it worked for a while, so this is a new outage
             return None
         if journey.maybe_at == target:
@@ -183,14 +183,13 @@ class BindingFollower:
         ending: Done | Failed | Moved = reply
         return ending
 
-    async def _be_patient(self, journey: _Journey, binding: Binding) -> None:
+    async def _wait_or_take_over(self, journey: _Journey, binding: Binding) -> None:
         if journey.troubled_since == math.inf:
             self._redial()
         waited = journey.troubled_for()
         if journey.may_take_over:
-            if waited >= TAKEOVER_GRACE_SECONDS or not self._reach.policy.value.can_run_chats(
-                binding.node_id
-            ):
+            could_come_back = self._reach.policy.value.can_run_chats(binding.node_id)
+            if waited >= TAKEOVER_GRACE_SECONDS or not could_come_back:
                 return await self._take_over(binding)
         elif waited >= RECOVERY_SECONDS:
             name = self._spaces.name_of(binding.node_id)

@@ -27,6 +27,7 @@ from operit.link.signal import Signal
 INTERRUPTED = Finished(
     "interrupted", "INTERRUPTED", "The node stopped in mid-turn. Go on with `operit chat resume`."
 )
+HIT_A_BUG = Finished("failed", "INTERNAL", "The node hit a bug. `operit logs` has the details.")
 _ENDING_SECONDS = 10
 _LOOK_DELAY_SECONDS = 0.02  # most commits are the turn's own, which check for themselves
 
@@ -55,7 +56,7 @@ class Execution:
         self._workshop = workshop
         self._store = workshop.equipment.store
         self._commits = self._store.signal_for(continuation.chat)
-        self._asking = False
+        self._awaiting_approval = False
         self._scope = trio.CancelScope()
         self._ending = INTERRUPTED
 
@@ -77,9 +78,7 @@ class Execution:
             self._ending = Finished("failed", error.code, error.message)
         except Exception:
             log.exception("A turn failed")
-            self._ending = Finished(
-                "failed", "INTERNAL", "The node hit a bug. `operit logs` has the details."
-            )
+            self._ending = HIT_A_BUG
         finally:
             with trio.move_on_after(_ENDING_SECONDS, shield=True):
                 await self._end()
@@ -98,9 +97,8 @@ class Execution:
         workplace = await equipment.host.workplace(project)
         topology = equipment.devices.topology()
         system = await system_prompt(agent, topology, workplace, self._store, equipment.library)
-        await Loop(
-            transcript, Toolbox(equipment, agent, job), workshop.models, self._store, system, steps
-        ).run()
+        tools = Toolbox(equipment, agent, job)
+        await Loop(transcript, tools, workshop.models, self._store, system, steps).run()
 
     async def _open(self) -> Transcript:
         if self.transcript is None:
@@ -119,7 +117,7 @@ class Execution:
 
     async def _tell(self, note: Note) -> None:
         assert self.transcript
-        self._asking = note.event == "approval_request"
+        self._awaiting_approval = note.event == "approval_request"
         await self.transcript.journal(Noted(note.event, note.id, note.summary))
         # A question can wait for hours, so its answer needs a check of its own.
         if note.event.startswith("approval") and (stop := await self._reason_to_stop()):
@@ -134,7 +132,7 @@ class Execution:
                 await trio.sleep(_LOOK_DELAY_SECONDS)
                 commit = self._commits.next()
                 stop = await self._reason_to_stop()
-                in_tool = self.transcript and self.transcript.in_tool and not self._asking
+                in_tool = self.transcript and self.transcript.in_tool and not self._awaiting_approval
                 if stop == CANCELLED or (stop == FENCED and not in_tool):
                     return self.stop(stop)
                 if not commit.is_set():

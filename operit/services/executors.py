@@ -22,6 +22,7 @@ DISALLOWED = Finished(
 log = logging.getLogger(__name__)
 
 HandOver = Callable[[Continuation, Binding], Awaitable[None]]
+_Start = tuple[Execution, Execution | None]  # with the chat's previous execution, if that is still running
 
 
 class Executors:
@@ -32,9 +33,7 @@ class Executors:
         self._workshop = workshop
         self._hand_over = hand_over
         self._unfinished = 0
-        self._inbox, self._starts = trio.open_memory_channel[tuple[Execution, Execution | None]](
-            MAX_EXECUTIONS
-        )
+        self._inbox, self._starts = trio.open_memory_channel[_Start](MAX_EXECUTIONS)
 
     def check_room(self) -> None:
         if self._unfinished >= MAX_EXECUTIONS:
@@ -54,6 +53,13 @@ class Executors:
     def of_turn(self, chat: str, turn: str) -> Execution | None:
         execution = self.running.get(chat)
         return execution if execution and execution.continuation.turn == turn else None
+
+    def unfinished_turn(self, chat: str) -> str | None:
+        """The turn that runs here, unless it has committed its ending and is only winding down."""
+        execution = self.running.get(chat)
+        if execution is None or (execution.transcript and execution.transcript.ending):
+            return None
+        return execution.continuation.turn
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         for continuation in await self._workshop.equipment.store.read(running_continuations):
@@ -77,9 +83,8 @@ class Executors:
     async def _execute(self, execution: Execution, predecessor: Execution | None) -> None:
         continuation = execution.continuation
         try:
-            if (
-                predecessor
-            ):  # it has lost the Binding, but may still be in a tool, and the two share a journal
+            if predecessor:
+                # It has lost the Binding, but may still be in a tool, and the two share a journal.
                 await predecessor.done.wait()
             await execution.run()
         finally:

@@ -16,9 +16,9 @@ from operit.link.errors import OperitError
 from operit.link.messages import Binding
 from operit.routing.follower import BindingFollower, audit_binding
 from operit.services.executors import Executors
-from operit.services.following import go_to
 from operit.services.members import Directory
 from operit.services.turns import require_binding
+from operit.services.watcher import go_to
 from operit.store.bindings import bind, read_binding
 from operit.store.store import Store
 from operit.store.transaction import Transaction
@@ -49,10 +49,9 @@ class SteeringService:
         chat = request.chat
 
         def record(transaction: Transaction) -> tuple[str | None, Binding]:
-            head, running = read_head(transaction.db, chat), self._executors.running.get(chat)
-            turn = head.turn if head and not head.finished else None
-            if running and not (running.transcript and running.transcript.ending):
-                turn = running.continuation.turn
+            head = read_head(transaction.db, chat)
+            stored_turn = head.turn if head and not head.finished else None
+            turn = self._executors.unfinished_turn(chat) or stored_turn
             if turn and not is_cancelled(transaction.db, chat, turn):
                 with transaction.operation(chat) as writer:
                     writer.record(Cancelled(chat, turn))
@@ -85,8 +84,7 @@ class SteeringService:
                 return binding
             if binding and binding.node_id != self._members.own_id:
                 self._defer_to(binding)
-            running = self._executors.running.get(request.chat)
-            if running and not (running.transcript and running.transcript.ending):
+            if self._executors.unfinished_turn(request.chat):
                 raise OperitError(
                     "CHAT_BUSY",
                     "A turn is running in this chat. Ask the agent to switch, or `operit chat cancel` first.",

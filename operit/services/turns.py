@@ -22,9 +22,9 @@ from operit.link.methods import Watch, method
 from operit.link.world import World
 from operit.services.events import Cursor, Narrator
 from operit.services.executors import Executors
-from operit.services.following import START_SECONDS, SUPERSEDED, Following, go_to
 from operit.services.handoff import StartContinuation
 from operit.services.members import Directory
+from operit.services.watcher import START_SECONDS, SUPERSEDED, TurnWatcher, go_to
 from operit.store.bindings import read_binding
 from operit.store.store import Store
 from operit.store.transaction import Transaction
@@ -96,10 +96,9 @@ class TurnService:
 
     @routed(Route("chat", _resolve, "answer_here", _reattached))
     async def attach(self, request: Attach, context: Context, emit: Emit[TurnEvent]) -> None:
-        cursor = (
-            Cursor.parse(request.after) if request.after else Cursor(await self._latest_turn(request.chat))
-        )
-        await self._follow(Narrator(request.chat, cursor), emit)
+        after = request.after
+        cursor = Cursor.parse(after) if after else Cursor(await self._latest_turn(request.chat))
+        await self._watch(Narrator(request.chat, cursor), emit)
 
     @handler
     async def go_on(self, request: Continue, context: Context, emit: Emit[TurnEvent]) -> None:
@@ -118,7 +117,7 @@ class TurnService:
         await self._start_if_due(request.chat, cursor.turn, context)
         narrator = Narrator(request.chat, cursor)
         try:
-            await self._follow(narrator, emit)
+            await self._watch(narrator, emit)
         except OperitError as error:
             if error.code != "BAD_CURSOR":
                 raise
@@ -167,10 +166,11 @@ class TurnService:
         accepted = await self._store.write(accept)
         if isinstance(accepted, Continuation):
             self._executors.start(accepted, context.previous_hop)
-        narrator = Narrator(chat, Cursor(request_id if isinstance(accepted, Continuation) else accepted))
-        if narrator.cursor.turn != request_id and message:
+        turn = accepted.turn if isinstance(accepted, Continuation) else accepted
+        narrator = Narrator(chat, Cursor(turn))
+        if turn != request_id and message:
             await emit(narrator.event("queued", self._own_id, text=message.text))
-        await self._follow(narrator, emit)
+        await self._watch(narrator, emit)
 
     def _running_turn(self, db: Connection, binding: Binding) -> str | None:
         latest = last_continuation(db, binding.key)
@@ -228,5 +228,5 @@ class TurnService:
         running = self._executors.running.get(chat)
         return running.continuation.turn if running else await self._store.read(read)
 
-    async def _follow(self, narrator: Narrator, emit: Emit[TurnEvent]) -> None:
-        await Following(narrator, emit, self._own_id, self._store, self._executors, self._sessions).run()
+    async def _watch(self, narrator: Narrator, emit: Emit[TurnEvent]) -> None:
+        await TurnWatcher(narrator, emit, self._own_id, self._store, self._executors, self._sessions).run()

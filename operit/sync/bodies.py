@@ -63,7 +63,8 @@ class BodySync:
         missing = {digest: size for digest, size in needed.items() if not self._blobs.holds(digest)}
         self.missing = len(missing)
         for digest, size in missing.items():
-            self.missing -= await self._fetch(digest, size)
+            if await self._fetch(digest, size):
+                self.missing -= 1
         return not self.missing
 
     async def _fetch(self, digest: str, size: int) -> bool:

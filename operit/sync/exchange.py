@@ -32,11 +32,10 @@ class PeerState(msgspec.Struct):
     ahead: int = 0
     received: int = 0
     complete: bool = False
-    full_exchanges: int = 0
     last_sync_at: float | None = None
     last_error: OperitError | None = None
 
-    def holds(self, operations: list[Operation]) -> None:
+    def note_held(self, operations: list[Operation]) -> None:
         for operation in operations:
             self.clock[operation.log] = max(self.clock.get(operation.log, 0), operation.sequence)
 
@@ -80,7 +79,6 @@ class Exchange:
             self._owes_completion = False
             return
         clock = await self._caller.call(GetClock())
-        self._state.full_exchanges += 1
         self._state.clock = clock
         self._state.ahead = count_missing(self._store.state.clock, clock)
         self._state.position = await self._store.read(partial(first_missing, theirs=clock))
@@ -103,9 +101,8 @@ class Exchange:
                 unsent -= len(message)
                 # It may have got some of them from a third node meanwhile.
                 if operations := [each for each in message if each.sequence > state.clock.get(each.log, 0)]:
-                    await self._deliver(
-                        operations, unsent + max(0, self._store.state.position - page.position)
-                    )
+                    beyond_page = max(0, self._store.state.position - page.position)
+                    await self._deliver(operations, unsent + beyond_page)
             state.position = page.position
         return False
 
@@ -117,7 +114,7 @@ class Exchange:
 
     async def _deliver(self, operations: list[Operation], remaining: int) -> None:
         frontier = await self._caller.call(Deliver(Delivery(operations, remaining)))
-        self._state.holds(operations)
+        self._state.note_held(operations)
         for name, sequence in frontier.items():
             self._state.clock[name] = max(self._state.clock.get(name, 0), sequence)
         self._owes_completion |= remaining > 0

@@ -84,9 +84,10 @@ class SyncService:
         with ungrouped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(keep_pulling)
-                progress = None
+                received = None
                 while not covers(self._store.state.clock, clock):
-                    if progress != (progress := self._received_from_others()):
+                    if received != self._received_from_others():
+                        received = self._received_from_others()
                         deadline = trio.current_time() + BARRIER_STALL_SECONDS
                     with trio.move_on_at(deadline) as waiting:
                         await self._store.changed.next().wait()
@@ -142,7 +143,8 @@ class SyncService:
         if not delivery.operations:
             return self._note_complete(sender)
         state = self.peers[sender]
-        state.holds(delivery.operations)  # first, or the commit would wake an exchange that sends them back
+        # First, or the commit would wake an exchange that sends them back.
+        state.note_held(delivery.operations)
         await self._store.receive(delivery.operations)
         state.ahead, state.last_sync_at = delivery.remaining, self._world.now()
         state.received += len(delivery.operations)

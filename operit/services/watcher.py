@@ -36,7 +36,7 @@ def go_to(binding: Binding, store: Store) -> Transition:
     return Transition(store.route_to(binding))
 
 
-class Following:
+class TurnWatcher:
     def __init__(
         self,
         narrator: Narrator,
@@ -64,7 +64,7 @@ class Following:
         while True:
             changes = commits.next(), self._executors.changed.next()
             if execution := self._executors.of_turn(self._chat, self._turn):
-                if await self._follow_live(execution):
+                if await self._tell_live(execution):
                     return None
                 start_by = None
                 continue
@@ -101,7 +101,7 @@ class Following:
             return unsaved
         return NEVER_STARTED if overdue else None
 
-    async def _follow_live(self, execution: Execution) -> bool:
+    async def _tell_live(self, execution: Execution) -> bool:
         """From the executor's memory and journal, at no cost to the store. True if the turn has ended."""
         while not execution.done.is_set():
             progress = execution.progress.next()
