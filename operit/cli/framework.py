@@ -22,6 +22,8 @@ from operit.cli.background import reach_node
 from operit.cli.output import Output
 from operit.link.errors import ungrouped
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
 
 class Globals:
     """The options that may stand before or after any subcommand."""
@@ -68,6 +70,17 @@ class Group(Command, click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # as written, which is the order of use
+
+
+def option_group(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator. They are listed in the order that the help shows."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(decorators):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def standalone(function: Callable[..., Awaitable[None] | None]) -> Callable[..., None]:

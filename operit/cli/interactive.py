@@ -7,14 +7,14 @@ import click
 
 from operit.access.home import Identity
 from operit.cli.background import reach_node
-from operit.cli.framework import standalone
+from operit.cli.framework import option_group, standalone
 from operit.cli.output import Output
 
-_OPTIONS = (
-    click.option("--model", metavar="MODEL", help="Use this model for a new chat."),
-    click.option("--agent", metavar="AGENT", help="Use this agent for a new chat."),
-    click.option("--open", "chat", metavar="CHAT", help="Reopen this chat."),
+_terminal_options = option_group(
     click.option("-c", "--continue", "latest", is_flag=True, help="Reopen the last chat."),
+    click.option("--open", "chat", metavar="CHAT", help="Reopen this chat."),
+    click.option("--agent", metavar="AGENT", help="Use this agent for a new chat."),
+    click.option("--model", metavar="MODEL", help="Use this model for a new chat."),
 )
 
 
@@ -29,10 +29,7 @@ def opens_terminal(group: Callable[[], None]) -> Callable[..., None]:
         else:
             _open(reopen="last" if latest else chat, agent=agent, model=model)
 
-    decorated: Callable[..., None] = run
-    for option in _OPTIONS:
-        decorated = option(decorated)
-    return decorated
+    return _terminal_options(run)
 
 
 @standalone

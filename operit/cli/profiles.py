@@ -2,19 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 import click
 
 from operit.api.presets import APIS, PRESETS
 from operit.api.settings import AddModel, ListModels
+from operit.cli.framework import option_group
 from operit.cli.inputs import given_text
 from operit.cli.output import Output
 from operit.link.caller import Caller
 from operit.link.errors import OperitError
-
-F = TypeVar("F", bound=Callable[..., None])
 
 
 class ProfileOptions(TypedDict):
@@ -27,27 +25,18 @@ class ProfileOptions(TypedDict):
     context_tokens: int | None
 
 
-def key_options(command: F) -> F:
-    from_input = click.option("--key-stdin", is_flag=True, help="Read the key from standard input.")
-    from_variable = click.option("--key-env", metavar="VAR", help="Read the key from this variable, now.")
-    return from_variable(from_input(command))
-
-
-def profile_options(command: F) -> F:
-    for option in (
-        click.option(
-            "--context-tokens", type=click.IntRange(1), metavar="N", help="The size of its context."
-        ),
-        click.option("--share", is_flag=True, help="Give the key to every device that stores data."),
-        key_options,
-        click.option("--model", metavar="ID", help="The model's id on that server."),
-        click.option("--url", metavar="URL", help="The base URL that the vendor's own SDK takes."),
-        click.option(
-            "--api", type=click.Choice(APIS, False), help="The protocol that it speaks."
-        ),
-    ):
-        command = option(command)
-    return command
+key_options = option_group(
+    click.option("--key-env", metavar="VAR", help="Read the key from this variable, now."),
+    click.option("--key-stdin", is_flag=True, help="Read the key from standard input."),
+)
+profile_options = option_group(
+    click.option("--api", type=click.Choice(APIS, False), help="The protocol that it speaks."),
+    click.option("--url", metavar="URL", help="The base URL that the vendor's own SDK takes."),
+    click.option("--model", metavar="ID", help="The model's id on that server."),
+    key_options,
+    click.option("--share", is_flag=True, help="Give the key to every device that stores data."),
+    click.option("--context-tokens", type=click.IntRange(1), metavar="N", help="The size of its context."),
+)
 
 
 def profile(out: Output, name: str, given: ProfileOptions) -> AddModel:

@@ -38,7 +38,7 @@ def event_fields(event: TurnEvent) -> dict[str, object]:
     return fields
 
 
-class Transcript:
+class ChatPrinter:
     def __init__(self, out: Output, names: Names, *, full: bool = False) -> None:
         """Unless `full`, long steps and results are cut."""
         self.names = names

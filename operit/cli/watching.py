@@ -10,7 +10,7 @@ from operit.cli.asking import Asker
 from operit.cli.names import device_names
 from operit.cli.output import Output, dim
 from operit.cli.text import plain, short
-from operit.cli.transcript import Transcript, event_fields
+from operit.cli.transcript import ChatPrinter, event_fields
 from operit.link.caller import Caller
 from operit.link.errors import OperitError, ungrouped
 
@@ -20,7 +20,7 @@ TurnRequest = Send | Resume | Attach
 class _AnswerAlone:
     """For a pipe: it gets the last message of the turn, and the transcript gets what came before."""
 
-    def __init__(self, out: Output, transcript: Transcript) -> None:
+    def __init__(self, out: Output, transcript: ChatPrinter) -> None:
         self._out = out
         self._transcript = transcript
         self._pieces: list[TurnEvent] = []
@@ -44,7 +44,7 @@ async def watch_turn(
 ) -> None:
     """Raises unless the turn completes. With `answer_alone`, a pipe gets no steps: standard error does."""
     piped = answer_alone and not out.json and not out.is_terminal
-    transcript = Transcript(out.aside if piped else out, await device_names(node, out))
+    transcript = ChatPrinter(out.aside if piped else out, await device_names(node, out))
     show: Callable[[TurnEvent], None] = _AnswerAlone(out, transcript).event if piped else transcript.event
     begun = trio.Event()
     with ungrouped():
@@ -86,7 +86,7 @@ async def _cancel_on_interrupt(
     out: Output,
     chat: str,
     begun: trio.Event,
-    transcript: Transcript,
+    transcript: ChatPrinter,
     *,
     task_status: trio.TaskStatus[None],
 ) -> None:

@@ -34,9 +34,7 @@ class FunctionCall(msgspec.Struct, kw_only=True):
     function: Function
 
 
-class Entry(msgspec.Struct, omit_defaults=True):
-    """One message."""
-
+class OpenAIMessage(msgspec.Struct, omit_defaults=True):
     role: str
     content: str | list[ContentPart | str] | msgspec.UnsetType | None = msgspec.UNSET
     refusal: str | None = None
@@ -66,10 +64,10 @@ class Header(msgspec.Struct, omit_defaults=True):
     chat_id: Id
     project: str | None = None
     agent: str | None = None
-    branches: list[Entry] = []  # the messages off the main line, parents first
+    branches: list[OpenAIMessage] = []  # the messages off the main line, parents first
 
 
 class Conversation(msgspec.Struct, kw_only=True, omit_defaults=True):
     title: str | None = None
-    messages: list[Entry]
+    messages: list[OpenAIMessage]
     operit: Header | None = None

@@ -11,12 +11,12 @@ from operit.client.conversations import (
     EXPORT_FORMAT,
     ContentPart,
     Conversation,
-    Entry,
     Extra,
     Function,
     FunctionCall,
     Header,
     ImageUrl,
+    OpenAIMessage,
 )
 
 
@@ -30,11 +30,11 @@ def as_conversation(chat: ChatDetails, messages: Sequence[StoredMessage]) -> Con
     )
 
 
-def _entry(stored: StoredMessage) -> Entry:
+def _entry(stored: StoredMessage) -> OpenAIMessage:
     message = stored.message
     at = datetime.fromtimestamp(stored.at, UTC) if stored.at else None
     calls = [FunctionCall(id=call.id, function=Function(call.name, call.arguments)) for call in message.calls]
-    return Entry(
+    return OpenAIMessage(
         "system" if message.role == "notice" else message.role,
         _content(message),
         reasoning_content=message.reasoning or None,

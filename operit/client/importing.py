@@ -14,7 +14,14 @@ from msgspec.structs import replace
 
 from operit.api.chats import ChatPart, StoredMessage
 from operit.api.messages import Image, Message, ToolCall
-from operit.client.conversations import EXPORT_FORMAT, ContentPart, Conversation, Entry, FunctionCall, Header
+from operit.client.conversations import (
+    EXPORT_FORMAT,
+    ContentPart,
+    Conversation,
+    FunctionCall,
+    Header,
+    OpenAIMessage,
+)
 from operit.link.codec import encode
 from operit.link.errors import OperitError
 
@@ -119,7 +126,9 @@ def _chat(conversation: Conversation) -> ChatPart:
     return ChatPart(chat_id, title, list(map(StoredMessage, ids, [None, *ids], messages)))
 
 
-def _as_exported(entries: list[Entry], messages: list[Message], header: Header) -> list[StoredMessage]:
+def _as_exported(
+    entries: list[OpenAIMessage], messages: list[Message], header: Header
+) -> list[StoredMessage]:
     stored: dict[str, StoredMessage] = {}
     for index, (entry, message) in enumerate(zip(entries, messages, strict=True)):
         extra = entry.operit
@@ -135,7 +144,7 @@ def _as_exported(entries: list[Entry], messages: list[Message], header: Header) 
     return list(stored.values())
 
 
-def _messages(entries: list[Entry]) -> Iterator[Message]:
+def _messages(entries: list[OpenAIMessage]) -> Iterator[Message]:
     made_up_ids = (f"call_{number}" for number in itertools.count(1))
     unanswered: dict[str, str] = {}  # call id -> tool, for results that name only one of the two
     for number, entry in enumerate(entries, 1):
@@ -167,7 +176,7 @@ def _call(call: FunctionCall, call_id: str) -> ToolCall:
     return ToolCall(call_id, call.function.name, text)
 
 
-def _content(message: Message, entry: Entry, number: int) -> Message:
+def _content(message: Message, entry: OpenAIMessage, number: int) -> Message:
     parts = entry.content if isinstance(entry.content, list) else [entry.content or entry.refusal or ""]
     pieces = [part if isinstance(part, str) else _piece(part, number) for part in parts]
     text = "\n".join(piece for piece in pieces if isinstance(piece, str))

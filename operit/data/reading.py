@@ -14,13 +14,13 @@ _PAGE_BYTES = 1 << 20
 _EXCERPT_CHARACTERS = 80
 
 
-class Place(msgspec.Struct, frozen=True, gc=False):
+class Position(msgspec.Struct, frozen=True, gc=False):
     twig: Twig
     after: str | None  # the message before it
     on_branch: bool = False
 
 
-def one_line(tree: Tree, branch: str | None) -> list[Place]:
+def one_line(tree: Tree, branch: str | None) -> list[Position]:
     """The main line, or the branch with this id or prefix of an id."""
     line = tree.main
     if branch is not None:
@@ -32,10 +32,10 @@ def one_line(tree: Tree, branch: str | None) -> list[Place]:
             )
         line = tree.line(found[0])
     messages = [twig for twig in line if twig.is_message]
-    return list(map(Place, messages, [None, *(twig.id for twig in messages)]))
+    return list(map(Position, messages, [None, *(twig.id for twig in messages)]))
 
 
-def all_lines(tree: Tree) -> list[Place]:
+def all_lines(tree: Tree) -> list[Position]:
     """Parents first."""
     on_main = {twig.id for twig in tree.main}
     latest: dict[str | None, str | None] = {}  # entry -> the last message up to it
@@ -43,12 +43,12 @@ def all_lines(tree: Tree) -> list[Place]:
     for twig in sorted(tree.twigs.values(), key=lambda twig: (twig.id not in on_main, twig.depth, twig.id)):
         latest[twig.id] = twig.id if twig.is_message else latest.get(twig.parent)
         if twig.is_message:
-            places.append(Place(twig, latest.get(twig.parent), twig.id not in on_main))
+            places.append(Position(twig, latest.get(twig.parent), twig.id not in on_main))
     return places
 
 
-def in_pages(db: Connection, places: Sequence[Place]) -> list[list[Place]]:
-    pages: list[list[Place]] = []
+def in_pages(db: Connection, places: Sequence[Position]) -> list[list[Position]]:
+    pages: list[list[Position]] = []
     room = 0
     for place in places:
         (size,) = db.execute("SELECT length(body) FROM changes WHERE row = ?", (place.twig.row,)).fetchone()
@@ -59,7 +59,7 @@ def in_pages(db: Connection, places: Sequence[Place]) -> list[list[Place]]:
     return pages
 
 
-def messages_at(db: Connection, chat: str, places: Sequence[Place]) -> list[StoredMessage]:
+def messages_at(db: Connection, chat: str, places: Sequence[Position]) -> list[StoredMessage]:
     require_chat(db, chat)  # it may have been deleted since the pages were planned
     return [
         StoredMessage(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from operit.api.host import Effect, Mode
 from operit.host.command_lines import simple_commands
-from operit.host.policy import SCOPED_RULE, Policy
+from operit.host.policy import SCOPED_RULE, DevicePolicy
 from operit.host.web import origin_of
 from operit.link.errors import OperitError
 from operit.store.local import ControlStore, LocalValue
@@ -15,11 +15,11 @@ from operit.store.local import ControlStore, LocalValue
 
 class Permissions:
     def __init__(self, control: ControlStore, node_id: str) -> None:
-        self._stored = LocalValue(control, "host.permissions", Policy, Policy())
+        self._stored = LocalValue(control, "host.permissions", DevicePolicy, DevicePolicy())
         self._node_id = node_id
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> DevicePolicy:
         return self._stored.value
 
     def trusts(self, node_id: str) -> bool:

@@ -17,7 +17,7 @@ Access = Literal["own", "read", "write", "command", "network", "plugin"]
 SCOPED_RULE = re.compile(r"(?P<tool>[\w*-]+)\((?P<subject>.+)\)", re.DOTALL)
 
 
-class Policy(msgspec.Struct, frozen=True):
+class DevicePolicy(msgspec.Struct, frozen=True):
     mode: Mode = "ask"
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ class Verdict(msgspec.Struct, frozen=True):
     rule: str = ""  # the one that denied it
 
 
-def decide(policy: Policy, action: Action) -> Verdict:
+def decide(policy: DevicePolicy, action: Action) -> Verdict:
     for rule in policy.deny:
         if _names(rule, action) or (_is_prefix_for(rule, action) and may_run(action.subject, rule)):
             return Verdict("deny", "rule", rule)
@@ -61,7 +61,7 @@ def decide(policy: Policy, action: Action) -> Verdict:
     return Verdict("ask", "mode")
 
 
-def denied_paths(policy: Policy, tool: str) -> list[str]:
+def denied_paths(policy: DevicePolicy, tool: str) -> list[str]:
     """What `tool` must leave out when it is let into a folder above."""
     rules = filter(None, map(SCOPED_RULE.fullmatch, policy.deny))
     return [rule["subject"] for rule in rules if fnmatchcase(tool, rule["tool"])]

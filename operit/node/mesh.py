@@ -16,7 +16,7 @@ from operit.routing.announcer import Announcer
 from operit.routing.forwarder import Forwarder
 from operit.routing.reach import Reach
 from operit.routing.router import Router
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.space.applicant import Applicant
 from operit.space.exchange import ControlExchange
 from operit.space.gateway import Gateway
@@ -34,7 +34,7 @@ class Mesh:
         links = self.peers.links
         self.announcer = Announcer(key, self.peers.run_id, spaces.current, links, audit, world)
         self.reach = Reach(key, spaces.current, self.announcer.routes, links, world)
-        self.members = Directory(spaces, self.reach, self.peers)
+        self.members = Members(spaces, self.reach, self.peers)
         self.applicant = applicant = Applicant(key, spaces, links, control, world)
         self.gateway = Gateway(spaces, lambda: bool(applicant.open), applicant.progress, control, world)
         self.exchange = ControlExchange(

@@ -1,36 +1,17 @@
 """Questions from any device, answered from any other that has the right."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol
 
 import trio
 
 from operit.api.activity import WatchOwnApprovals
 from operit.api.host import AnswerApproval, AnswerOwnApproval, Approval, ListApprovals, ListOwnApprovals
 from operit.host.approvals import APPROVAL_NOT_FOUND, Answer, Approvals
-from operit.link.caller import Caller
 from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import FORBIDDEN, NODE_UNREACHABLE, OperitError
+from operit.services.members import Members
 
 PEER_SECONDS = 5
-
-
-class Members(Protocol):
-    """What the host's services need to know of the Space."""
-
-    def resolve(self, reference: str) -> str:
-        """The id of the node that a name, an id or the start of one means. Raises `OperitError`."""
-
-    def name_of(self, node_id: str) -> str:
-        """Also for a node that is no longer a member."""
-
-    def reachable(self) -> Sequence[str]:
-        """The other members that there is a route to."""
-
-    def is_admin(self, node_id: str) -> bool: ...
-
-    def caller(self, node_id: str) -> Caller: ...
 
 
 class ApprovalService:

@@ -93,7 +93,7 @@ class ChatService:
 
     @handler
     async def read(self, request: ReadChat, context: Context, emit: Emit[list[StoredMessage]]) -> None:
-        def plan(db: Connection) -> tuple[str, list[list[reading.Place]]]:
+        def plan(db: Connection) -> tuple[str, list[list[reading.Position]]]:
             tree = Tree(db, chat := resolve_chat(db, request.chat))
             places = reading.all_lines(tree) if request.everything else reading.one_line(tree, request.branch)
             return chat, reading.in_pages(db, places)

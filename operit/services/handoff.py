@@ -16,7 +16,7 @@ from operit.link.errors import OperitError
 from operit.link.messages import Binding
 from operit.link.methods import Call, method
 from operit.routing.follower import BindingFollower, audit_binding
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.services.model_access import ModelAccess
 from operit.store.bindings import read_binding
 from operit.store.store import Store
@@ -42,7 +42,7 @@ class StartContinuation(Call[None]):
 class Handoffs:
     def __init__(
         self,
-        members: Directory,
+        members: Members,
         follower: BindingFollower,
         store: Store,
         host: Host,

@@ -21,7 +21,7 @@ from operit.host.permissions import Permissions
 from operit.host.projects import Projects
 from operit.journal.audit import Audit
 from operit.link.dispatch import Context, handler
-from operit.services.approvals import Members
+from operit.services.members import Members
 
 
 class PermissionService:

@@ -22,7 +22,7 @@ from operit.api.space import (
 from operit.data.settings import MODELS
 from operit.link.dispatch import Context, handler
 from operit.link.errors import OperitError
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.services.pairing import iso_time
 from operit.services.stored import StorageSlot
 from operit.space import commands, rules
@@ -41,7 +41,7 @@ class JoinService:
     def __init__(
         self,
         spaces: Spaces,
-        members: Directory,
+        members: Members,
         peers: Peers,
         exchange: ControlExchange,
         gateway: Gateway,

@@ -14,7 +14,7 @@ from operit.space.policy import Policy
 from operit.space.spaces import Spaces
 
 
-class Directory:
+class Members:
     def __init__(self, spaces: Spaces, reach: Reach, peers: Peers) -> None:
         self.own_id = reach.own_id
         self.changed = Signal(reach.policy, reach.routes)
@@ -27,6 +27,7 @@ class Directory:
         return self._spaces.policy
 
     def resolve(self, reference: str) -> str:
+        """The id of the member that a name, an id or the start of one means."""
         return resolve_node(reference, member_names(self.policy), "member")
 
     def resolve_known(self, reference: str) -> str:
@@ -35,6 +36,7 @@ class Directory:
         return resolve_node(reference, {**paired, **member_names(self.policy)})
 
     def name_of(self, node_id: str) -> str:
+        """Also for a node that is no longer a member, or only paired."""
         peer = self._peers.paired.value.get(node_id)
         return peer.name if peer and node_id not in self.policy.members else self._spaces.name_of(node_id)
 
@@ -45,6 +47,7 @@ class Directory:
         return self._reach.reaches(node_id)
 
     def reachable(self) -> Sequence[str]:
+        """The other members that there is a route to."""
         return [node_id for node_id, path in self._reach.routes.value.paths.items() if path]
 
     def is_admin(self, node_id: str) -> bool:

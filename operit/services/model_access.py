@@ -13,7 +13,7 @@ from operit.link.methods import Watch, method
 from operit.models import provider
 from operit.models.provider import MODEL_UNREACHABLE, Endpoint, Piece, Prompt, Provider
 from operit.routing.forwarder import UNDELIVERED
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.store.local import ControlStore, LocalValue
 from operit.store.store import Store
 
@@ -43,7 +43,7 @@ class Complete(Watch[Streamed]):
 
 
 class ModelAccess:
-    def __init__(self, members: Directory, store: Store, control: ControlStore, provider: Provider) -> None:
+    def __init__(self, members: Members, store: Store, control: ControlStore, provider: Provider) -> None:
         self.keys = LocalValue[dict[str, KeptKey]](control, "model keys", dict[str, KeptKey], {})
         self._members = members
         self._store = store

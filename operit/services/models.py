@@ -25,7 +25,7 @@ from operit.link.dispatch import Context, handler
 from operit.link.errors import OperitError
 from operit.link.world import World
 from operit.models.provider import Piece, Prompt
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.services.model_access import KeptKey, ModelAccess
 from operit.services.settings import check_name
 from operit.store.store import Store
@@ -38,7 +38,7 @@ class ModelService:
     def __init__(
         self,
         access: ModelAccess,
-        members: Directory,
+        members: Members,
         store: Store,
         hide_variable: Callable[[str], Awaitable[None]],
         world: World,

@@ -21,7 +21,7 @@ from operit.api.pairing import (
 )
 from operit.link.dispatch import Context, handler
 from operit.link.errors import NODE_UNREACHABLE, OperitError
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.space import rules
 from operit.space.applicant import Applicant
 from operit.space.gateway import Gateway
@@ -38,7 +38,7 @@ class PairingService:
     def __init__(
         self,
         peers: Peers,
-        members: Directory,
+        members: Members,
         gateway: Gateway,
         applicant: Applicant,
         listen: Address,

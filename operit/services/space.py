@@ -25,7 +25,7 @@ from operit.link.dispatch import Context, handler
 from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
 from operit.routing.forwarder import UNDELIVERED
 from operit.routing.reach import Reach
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.services.pairing import iso_time
 from operit.space import commands, rules
 from operit.space.log import Entry
@@ -33,7 +33,7 @@ from operit.space.spaces import Spaces
 
 
 class SpaceService:
-    def __init__(self, spaces: Spaces, members: Directory, reach: Reach) -> None:
+    def __init__(self, spaces: Spaces, members: Members, reach: Reach) -> None:
         self._spaces = spaces
         self._members = members
         self._reach = reach

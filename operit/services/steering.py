@@ -16,7 +16,7 @@ from operit.link.errors import OperitError
 from operit.link.messages import Binding
 from operit.routing.follower import BindingFollower, audit_binding
 from operit.services.executors import Executors
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.services.turns import require_binding
 from operit.services.watcher import go_to
 from operit.store.bindings import bind, read_binding
@@ -28,7 +28,7 @@ _STOP_SECONDS = 10
 
 class SteeringService:
     def __init__(
-        self, members: Directory, follower: BindingFollower, store: Store, executors: Executors, audit: Audit
+        self, members: Members, follower: BindingFollower, store: Store, executors: Executors, audit: Audit
     ) -> None:
         self._members = members
         self._follower = follower

@@ -23,7 +23,7 @@ from operit.link.world import World
 from operit.services.events import Cursor, Narrator
 from operit.services.executors import Executors
 from operit.services.handoff import StartContinuation
-from operit.services.members import Directory
+from operit.services.members import Members
 from operit.services.watcher import START_SECONDS, SUPERSEDED, TurnWatcher, go_to
 from operit.store.bindings import read_binding
 from operit.store.store import Store
@@ -49,7 +49,7 @@ def require_binding(db: Connection, chat: str) -> Binding:
 
 class TurnService:
     def __init__(
-        self, members: Directory, store: Store, executors: Executors, sessions: SessionStore, world: World
+        self, members: Members, store: Store, executors: Executors, sessions: SessionStore, world: World
     ) -> None:
         self._members = members
         self._own_id = members.own_id

@@ -1,13 +1,13 @@
 import pytest
 
-from operit.host.policy import Action, Policy, decide
+from operit.host.policy import Action, DevicePolicy, decide
 from tests.support.device import posix_only
 
 pytestmark = posix_only
 
 
 def verdict(command, **policy):
-    return decide(Policy(**policy), Action("run_shell", "command", command)).decision
+    return decide(DevicePolicy(**policy), Action("run_shell", "command", command)).decision
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_read_only_ignores_allow_rules():
 
 
 def test_tool_and_path_rules():
-    policy = Policy(allow=("mcp__docs__*", "read_file(/srv/notes)"))
+    policy = DevicePolicy(allow=("mcp__docs__*", "read_file(/srv/notes)"))
     assert decide(policy, Action("mcp__docs__find", "plugin")).decision == "allow"
     assert decide(policy, Action("mcp__mail__send", "plugin")).decision == "ask"
     assert decide(policy, Action("read_file", "read", "/srv/notes/a")).decision == "allow"

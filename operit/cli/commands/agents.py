@@ -1,21 +1,17 @@
 """Agents: a prompt, a model and a set of tools, under a name."""
 
 import shlex
-from collections.abc import Callable
-from typing import TypeVar
 
 import click
 from msgspec.structs import replace
 
 from operit.api.settings import Agent, ListAgents, RemoveAgent, SaveAgent
-from operit.cli.framework import Group, connected
+from operit.cli.framework import Group, connected, option_group
 from operit.cli.inputs import edited, given_text
 from operit.cli.output import Output, bold
 from operit.cli.text import plain
 from operit.link.caller import Caller
 from operit.link.errors import OperitError
-
-F = TypeVar("F", bound=Callable[..., None])
 
 
 @click.group(cls=Group)
@@ -23,16 +19,13 @@ def agent() -> None:
     """Define agents: a prompt, a model and a set of tools."""
 
 
-def _agent_options(command: F) -> F:
-    for option in (
-        click.option(
-            "--tools", metavar="LIST", help='Names or patterns, with commas between. "*" is all of them.'
-        ),
-        click.option("--model", metavar="MODEL", help='Its model. "" is the default one.'),
-        click.option("--prompt", metavar="TEXT", help='Its instructions. "-" reads standard input.'),
-    ):
-        command = option(command)
-    return command
+_agent_options = option_group(
+    click.option("--prompt", metavar="TEXT", help='Its instructions. "-" reads standard input.'),
+    click.option("--model", metavar="MODEL", help='Its model. "" is the default one.'),
+    click.option(
+        "--tools", metavar="LIST", help='Names or patterns, with commas between. "*" is all of them.'
+    ),
+)
 
 
 def _changed(base: Agent, prompt: str | None, model: str | None, tools: str | None) -> Agent:

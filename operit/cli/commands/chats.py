@@ -25,7 +25,7 @@ from operit.cli.interactive import opens_terminal
 from operit.cli.names import device_names
 from operit.cli.output import Output, bold, dim
 from operit.cli.text import count, iso_time, local_time, one_line, short
-from operit.cli.transcript import Transcript, parsed_arguments
+from operit.cli.transcript import ChatPrinter, parsed_arguments
 from operit.client.connection import gather
 from operit.link.caller import Caller
 
@@ -128,7 +128,7 @@ async def show(node: Caller, out: Output, reference: str, branch: str | None, fu
     facts |= {"project": details.project, "agent": details.agent, "model": details.model}
     about = "".join(f" · {name} {value}" for name, value in facts.items() if value)
     out.line(bold(_title(details.title)), dim(f" · {chat_id}{about}"))
-    transcript = Transcript(out, names, full=full)
+    transcript = ChatPrinter(out, names, full=full)
     async with node.watch(request) as pages:
         async for page in pages:
             for stored in page:

@@ -3,10 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import click
 import msgspec
@@ -15,7 +13,7 @@ import trio
 from operit.access.home import Identity
 from operit.api.node import GetStatus
 from operit.cli.background import is_running, start_node, stop_node
-from operit.cli.framework import Command, connected, standalone
+from operit.cli.framework import Command, connected, option_group, standalone
 from operit.cli.inputs import FOLDER, absolute
 from operit.cli.output import Output, bold
 from operit.cli.text import count
@@ -25,25 +23,20 @@ from operit.link.caller import Caller
 from operit.link.errors import OperitError, ungrouped
 from operit.node.options import Options, Ready
 
-F = TypeVar("F", bound=Callable[..., None])
-
 log = logging.getLogger(__name__)
 
 
-def node_options(command: F) -> F:
-    for option in (
-        click.option("--storage/--no-storage", default=None, help="Keep the Space's data here, or don't."),
-        click.option("--workspace", type=FOLDER, metavar="DIR", help="Where chats without a project work."),
-        click.option(
-            "--listen",
-            metavar="HOST:PORT",
-            envvar="OPERIT_LISTEN",
-            help="Where other devices connect (OPERIT_LISTEN). Port 0 picks a free one, and keeps it.",
-        ),
-        click.option("--name", metavar="NAME", help="What to call this device."),
-    ):
-        command = option(command)
-    return command
+node_options = option_group(
+    click.option("--name", metavar="NAME", help="What to call this device."),
+    click.option(
+        "--listen",
+        metavar="HOST:PORT",
+        envvar="OPERIT_LISTEN",
+        help="Where other devices connect (OPERIT_LISTEN). Port 0 picks a free one, and keeps it.",
+    ),
+    click.option("--workspace", type=FOLDER, metavar="DIR", help="Where chats without a project work."),
+    click.option("--storage/--no-storage", default=None, help="Keep the Space's data here, or don't."),
+)
 
 
 @click.command(cls=Command)

@@ -1,8 +1,6 @@
 """Pairing two devices."""
 
 import shlex
-from collections.abc import Callable
-from typing import TypeVar
 
 import click
 
@@ -10,12 +8,10 @@ from operit.api.node import GetStatus
 from operit.api.pairing import Connect, Intent, Invite, ListPairings, RemovePairing, SetAddress
 from operit.api.rights import MANAGE, STORAGE
 from operit.api.space import ListRoles
-from operit.cli.framework import Group, connected
+from operit.cli.framework import Group, connected, option_group
 from operit.cli.output import Output, Styled, bad, bold, good
 from operit.cli.text import local_time, short
 from operit.link.caller import Caller
-
-F = TypeVar("F", bound=Callable[..., None])
 
 
 @click.group(cls=Group)
@@ -27,14 +23,11 @@ def pair() -> None:
     """
 
 
-def _intent_options(command: F) -> F:
-    for option in (
-        click.option("--join", is_flag=True, help="Ask to join the other device's Space."),
-        click.option("--role", metavar="ROLE", help="With --admit: the role that it gets (default: user)."),
-        click.option("--admit", is_flag=True, help="Let the other device into this Space. For admins."),
-    ):
-        command = option(command)
-    return command
+_intent_options = option_group(
+    click.option("--admit", is_flag=True, help="Let the other device into this Space. For admins."),
+    click.option("--role", metavar="ROLE", help="With --admit: the role that it gets (default: user)."),
+    click.option("--join", is_flag=True, help="Ask to join the other device's Space."),
+)
 
 
 def _intent(admit: bool, role: str | None, join: bool) -> Intent:

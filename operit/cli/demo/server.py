@@ -8,7 +8,7 @@ import h11
 import msgspec
 import trio
 
-from operit.client.conversations import Entry
+from operit.client.conversations import OpenAIMessage
 
 WORD_SECONDS = 0.02  # so that the text is seen to stream
 
@@ -20,10 +20,10 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class _Request(msgspec.Struct):
-    messages: list[Entry]
+    messages: list[OpenAIMessage]
 
 
-Script = Callable[[list[Entry]], Step]
+Script = Callable[[list[OpenAIMessage]], Step]
 
 
 async def serve_script(script: Script, *, task_status: trio.TaskStatus[str]) -> None:

@@ -16,7 +16,7 @@ from operit.cli.names import Names
 from operit.cli.output import Output, bold, dim, good
 from operit.cli.text import count
 from operit.cli.topology import draw_topology
-from operit.cli.transcript import Transcript, event_fields
+from operit.cli.transcript import ChatPrinter, event_fields
 from operit.cli.watching import turn_failure
 from operit.client.connection import gather
 from operit.host.daemon import cancel_on_stop_signal
@@ -63,7 +63,7 @@ async def _perform(out: Output, actors: list[Actor], model: AddModel, *, scripte
     out.line(bold("\n2. One turn, watched from laptop\n"))
     chat_id = (await laptop.node.call(NewChat("Sort the orders"))).chat_id
     names = Names(topology)
-    await _turn(laptop.node, out, Transcript(out, names), chat_id)
+    await _turn(laptop.node, out, ChatPrinter(out, names), chat_id)
     saved = laptop.workspace / story.LAPTOP_FILE
     if scripted and not (
         saved.exists() and saved.read_text().splitlines() == sorted(story.SERVER_TEXT.splitlines())
@@ -85,7 +85,7 @@ async def _perform(out: Output, actors: list[Actor], model: AddModel, *, scripte
     out.table([], rows)
 
 
-async def _turn(node: Caller, out: Output, transcript: Transcript, chat_id: str) -> None:
+async def _turn(node: Caller, out: Output, transcript: ChatPrinter, chat_id: str) -> None:
     transcript.user(story.REQUEST)
     async with trio.open_nursery() as nursery, node.watch(Send(chat_id, story.REQUEST)) as events:
         asker = Asker(node, out, nursery)

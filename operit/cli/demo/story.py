@@ -1,7 +1,7 @@
 """The demo's job, and how the scripted model goes about it."""
 
 from operit.cli.demo.server import Step
-from operit.client.conversations import Entry
+from operit.client.conversations import OpenAIMessage
 
 # Only the server's workspace has this file, so its lines can only have come from there.
 SERVER_FILE, SERVER_TEXT = "orders.txt", "pears 12\napples 30\nquinces 4\n"
@@ -10,7 +10,7 @@ COMMAND = f"sort {SERVER_FILE}"  # one that Linux, macOS and Windows all have
 REQUEST = f"Run `{COMMAND}` on server, then save its output as {LAPTOP_FILE} on laptop."
 
 
-def next_step(history: list[Entry]) -> Step:
+def next_step(history: list[OpenAIMessage]) -> Step:
     results = [str(entry.content) for entry in history if entry.role == "tool"]
     match len(results):
         case 0:

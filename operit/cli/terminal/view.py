@@ -7,14 +7,14 @@ from operit.cli.terminal.markdown import INDENT, MarkdownStream
 from operit.cli.terminal.mentions import attached_names, typed_part
 from operit.cli.terminal.page import Line, Page, line_of
 from operit.cli.text import fit, harmless, plain, rows
-from operit.cli.transcript import Transcript
+from operit.cli.transcript import ChatPrinter
 
 LIVE_LINES = 8  # of a running command's output, or of reasoning
 ECHOED_LINES = 20  # of the user's message, which may be a pasted log
 _KEPT_CHARACTERS = 4000
 
 
-class ChatView(Transcript):
+class ChatView(ChatPrinter):
     def __init__(self, page: Page, names: Names) -> None:
         super().__init__(page, names)
         self.last_result = ""
