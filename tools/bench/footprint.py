@@ -1,7 +1,6 @@
 """What a command costs to start, and a node to keep."""
 
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -18,7 +17,7 @@ IDLE_SECONDS = 60
 
 async def seconds_of(command: list[str], node: Node) -> float:
     began = time.perf_counter()
-    await trio.run_process(command, env=node.environment, stdout=subprocess.DEVNULL)
+    await trio.run_process(command, env=node.environment, capture_stdout=True, capture_stderr=True)
     return time.perf_counter() - began
 
 
