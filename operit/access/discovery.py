@@ -72,7 +72,8 @@ class Discovery:
         """Answer for this node while it is `inviting`, or while a paired node may be looking for it."""
 
         def wanted() -> tuple[list[str], list[Address]]:
-            services = [_INVITE_SERVICE] * inviting() + [_NODE_SERVICE] * missed()
+            reasons = {_INVITE_SERVICE: inviting(), _NODE_SERVICE: missed()}
+            services = [service for service, needed in reasons.items() if needed]
             return services, own_addresses(self._listen) if services else []
 
         while True:

@@ -65,9 +65,6 @@ class Home:
         self._active_file.write_text(identity.name + "\n", encoding="utf-8")
 
     def _active_name(self) -> str:
-        if self._active_file.exists():
-            return (
-                self._active_file.read_text(encoding="utf-8-sig", errors="replace").strip()
-                or DEFAULT_IDENTITY
-            )
-        return DEFAULT_IDENTITY
+        if not self._active_file.exists():
+            return DEFAULT_IDENTITY
+        return self._active_file.read_text(encoding="utf-8-sig", errors="replace").strip() or DEFAULT_IDENTITY

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
+import msgspec
 import trio
 
 from operit.access.secure import SealedCarrier
 from operit.link.errors import NODE_UNREACHABLE, OperitError
 from operit.link.session import Session, Stream
 from operit.link.signal import Signal
+
+_RESTART_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +26,11 @@ class PeerLink:
         self.scope = trio.CancelScope()
 
 
-class Riders:
+class Riders(msgspec.Struct):
     """What runs on each link, and ends with it."""
 
-    def __init__(
-        self,
-        serve: Callable[[PeerLink, Stream], Awaitable[None]],
-        followers: Sequence[Callable[[PeerLink], Awaitable[None]]],
-    ) -> None:
-        self.serve = serve
-        self.followers = followers
+    serve: Callable[[PeerLink, Stream], Awaitable[None]]  # each stream that the peer opens
+    followers: Sequence[Callable[[PeerLink], Awaitable[None]]]  # one task each, restarted if it fails
 
 
 class Links:
@@ -88,4 +86,4 @@ async def _ride(follow: Callable[[PeerLink], Awaitable[None]], link: PeerLink) -
         except OperitError as error:
             if link.session.ending is None:
                 log.warning("An exchange with %s failed, and will start over: %s", link.peer_id[:8], error)
-        await trio.sleep(5)
+        await trio.sleep(_RESTART_SECONDS)

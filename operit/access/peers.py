@@ -120,12 +120,12 @@ class Peers:
         )
 
     async def _add(self, peer_id: str, name: str, address: str | None, on_paired: OnPaired) -> None:
+        def with_peer(peers: dict[str, Peer]) -> dict[str, Peer]:
+            # Pairing again from the other side keeps the address that this one dials.
+            return peers | {peer_id: Peer(name, address) if address else peers.get(peer_id, Peer(name))}
+
         await on_paired(peer_id, name)
-        await self.paired.update(
-            lambda peers: (
-                peers | {peer_id: Peer(name, address) if address else peers.get(peer_id, Peer(name))}
-            )
-        )
+        await self.paired.update(with_peer)
         self._audit.record("pairing_added", node_id=peer_id)
 
     async def _host_pairing(self, sealed: SealedCarrier) -> None:
@@ -134,9 +134,8 @@ class Peers:
         try:
             await self.invitations.host(sealed)
         except OperitError as error:
-            if (
-                invitation and invitation.guesses_left != guesses
-            ):  # otherwise any stranger could fill the audit
+            # Only if it spent a guess, or any stranger could fill the audit.
+            if invitation and invitation.guesses_left != guesses:
                 self._audit.record("pairing_failed", node_id=sealed.agreement.peer_id, reason=error.code)
         await sealed.receive()  # hanging up first could lose the last message
 
@@ -186,18 +185,16 @@ class Peers:
         try:
             async with self._network.dial(address) as carrier:
                 with handshake_deadline():
-                    sealed = SealedCarrier(
-                        carrier, await initiate(carrier, self._key, "link", peer_id, self._world)
-                    )
+                    agreement = await initiate(carrier, self._key, "link", peer_id, self._world)
+                    sealed = SealedCarrier(carrier, agreement)
                     await sealed.send(encode(Introduction(self.run_id, self._name)))
                     theirs: Introduction | Failed = decode(await sealed.receive(), Introduction | Failed)
                 if isinstance(theirs, Failed):
                     raise OperitError("NOT_PAIRED", "That device has removed this pairing. Pair again.")
                 if peer := self.paired.value.get(peer_id):
+                    found_at = None if str(address) == peer.address else str(address)
                     with suppress(OperitError):  # a full disk is no reason to stay apart
-                        await self.amend(
-                            peer_id, found_at=None if str(address) == peer.address else str(address)
-                        )
+                        await self.amend(peer_id, found_at=found_at)
                 linked_at = trio.current_time()
                 await self._run_link(sealed, theirs, riders, dialled=True)
         except OperitError as error:

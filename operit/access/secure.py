@@ -16,10 +16,9 @@ HANDSHAKE_SECONDS = 10
 
 
 @contextmanager
-def handshake_deadline() -> Iterator[trio.CancelScope]:
-    """Lift the scope's deadline to stay inside it once the other end is known."""
+def handshake_deadline() -> Iterator[None]:
     with trio.move_on_after(HANDSHAKE_SECONDS) as scope:
-        yield scope
+        yield
     if scope.cancelled_caught:
         raise OperitError("HANDSHAKE_TIMEOUT", f"The other end didn't answer within {HANDSHAKE_SECONDS} s.")
 

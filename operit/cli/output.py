@@ -180,11 +180,9 @@ class Output:
         if isinstance(part, str):
             return harmless(part)
         text = harmless(part.text)
-        return (
-            click.style(text, part.colour, bold=part.bold or None, dim=part.dim or None)
-            if self._coloured
-            else text
-        )
+        if not self._coloured:
+            return text
+        return click.style(text, part.colour, bold=part.bold or None, dim=part.dim or None)
 
 
 def _cell(part: Part) -> Styled:

@@ -5,6 +5,7 @@ import re
 from typing import TypedDict
 
 import click
+from msgspec.structs import replace
 
 from operit.api.presets import APIS, PRESETS
 from operit.api.settings import AddModel, ListModels
@@ -94,22 +95,11 @@ async def ensure_model(node: Caller, out: Output, wanted: str | None) -> None:
     found = presets_with_keys()
     for name in found if out.may_prompt else ():
         preset = PRESETS[name]
-        if click.confirm(
-            f"No model is set. Use {preset.model} with the key in {preset.key_env}?", True, err=True
-        ):
-            key = read_key(out, preset.key_env, False)
-            await node.call(
-                AddModel(
-                    name,
-                    preset.api,
-                    preset.url,
-                    preset.model,
-                    key,
-                    preset.key_env,
-                    False,
-                    preset.context_tokens,
-                )
-            )
+        question = f"No model is set. Use {preset.model} with the key in {preset.key_env}?"
+        if click.confirm(question, default=True, err=True):
+            key = read_key(out, preset.key_env, from_input=False)
+            model = AddModel(name, preset.api, preset.url, preset.model, key, preset.key_env)
+            await node.call(replace(model, context_tokens=preset.context_tokens))
             return
     remedy = f"model add {found[0]}" if found else "model add NAME"
     raise OperitError(

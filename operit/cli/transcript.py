@@ -95,9 +95,8 @@ class ChatPrinter:
                 self._notice(message.text)
             case "tool":
                 self._result(message.tool, message.ok, message.text)
-                self._switched_from = (
-                    device if message.tool == "switch_core" and message.ok else self._switched_from
-                )
+                if message.tool == "switch_core" and message.ok:
+                    self._switched_from = device
                 self._next_call()
             case "assistant":
                 self._flow("reasoning", device, message.reasoning if self._full else "")

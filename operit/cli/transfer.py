@@ -12,7 +12,7 @@ from operit.cli.framework import chosen_identity
 from operit.cli.output import Output
 from operit.cli.text import byte_size
 from operit.client.connection import gather
-from operit.host.atomic import replacing
+from operit.host.atomic import holds, replacing
 from operit.host.paths import in_git_folder, open_regular, usable_name
 from operit.link.caller import Caller
 from operit.link.errors import OperitError
@@ -76,7 +76,7 @@ def plan_download(files: Sequence[FileInfo], place: str, path: Path, *, force: b
     folded = {Path(unicodedata.normalize("NFC", file.path).casefold()) for file in files}
     if len(folded) < len(files) or any(folded.intersection(name.parents) for name in folded):
         raise _unsafe("some of its names differ only in letter case, or are both a file and a folder")
-    wanted = {target: file for target, file in targets.items() if not _holds(target, file)}
+    wanted = {target: file for target, file in targets.items() if not holds(target, file.size, file.digest)}
     if not force and (changed := [str(target) for target in wanted if target.exists()]):
         rest = len(changed) - MAX_NAMED_FILES
         names = ", ".join(changed[:MAX_NAMED_FILES]) + (f" and {rest:,} more" if rest > 0 else "")
@@ -121,13 +121,6 @@ def _target(path: Path, relative: str) -> Path:
             "BAD_PATH", f"Nothing was written: {[*blockers, target][0]} is in the way. Choose another PATH."
         )
     return target
-
-
-def _holds(target: Path, file: FileInfo) -> bool:
-    if not target.exists() or target.stat().st_size != file.size:
-        return False
-    with target.open("rb") as existing:
-        return hashlib.file_digest(existing, "sha256").hexdigest() == file.digest
 
 
 def _unsafe(reason: str) -> OperitError:

@@ -63,7 +63,8 @@ def as_markdown(chat: ChatDetails, messages: Sequence[StoredMessage], name_of: C
     for stored in messages:
         if stored.on_branch:
             continue
-        if stored.message.role != "notice" and heading != (heading := _heading(stored, name_of)):
+        if stored.message.role != "notice" and heading != _heading(stored, name_of):
+            heading = _heading(stored, name_of)
             blocks.append(heading)
         blocks += filter(None, _blocks(stored.message))
     if chat.branches:

@@ -75,7 +75,9 @@ def in_batches(chats: Iterable[ChatPart]) -> Iterator[list[ChatPart]]:
             batch.append(replace(chat, messages=[]))
             size += len(encode(batch[-1]))
             for message in chat.messages:
-                if (size := size + (own := len(encode(message)))) > BATCH_BYTES:
+                own = len(encode(message))
+                size += own
+                if size > BATCH_BYTES:
                     yield batch
                     batch, size = [replace(chat, messages=[])], own
                 batch[-1].messages.append(message)

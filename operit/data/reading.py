@@ -71,8 +71,10 @@ def messages_at(db: Connection, chat: str, places: Sequence[Position]) -> list[S
 
 
 def describe_branches(db: Connection, chat: str) -> list[Branch]:
+    if not has_forks(db, chat):  # spares loading the tree
+        return []
     described = []
-    for key, own in Tree(db, chat).branches().items() if has_forks(db, chat) else ():
+    for key, own in Tree(db, chat).branches().items():
         first, last = load(db, [own[0], own[-1]])
         excerpt = " ".join(first.message.text[:_EXCERPT_CHARACTERS].split()) if first.message else ""
         described.append(Branch(key, last.node_id, len(own), excerpt))

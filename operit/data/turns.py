@@ -61,9 +61,8 @@ def turn_of_request(db: Connection, chat: str, request_id: str) -> str | None:
 
 
 def is_cancelled(db: Connection, chat: str, turn: str) -> bool:
-    return (
-        db.execute("SELECT 1 FROM cancelled WHERE chat = ? AND turn = ?", (chat, turn)).fetchone() is not None
-    )
+    query = "SELECT 1 FROM cancelled WHERE chat = ? AND turn = ?"
+    return db.execute(query, (chat, turn)).fetchone() is not None
 
 
 def last_continuation(db: Connection, chat: str) -> Continuation | None:

@@ -1,5 +1,6 @@
 """Replacing a user's file so that nobody ever sees half of it."""
 
+import hashlib
 import os
 import stat
 import sys
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from operit.host.paths import require_regular
+from operit.host.paths import open_regular, require_regular
 from operit.link.errors import OperitError
 from operit.link.world import World
 
@@ -45,3 +46,12 @@ def replacing(path: Path, world: World, *, executable: bool | None = None) -> It
 def with_executable(mode: int, executable: bool) -> int:
     """Whoever may read it may run it, or nobody."""
     return mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
+
+
+def holds(path: Path, size: int, digest: str) -> bool:
+    """Whether it has this content already, and needs no replacing."""
+    if not path.exists():
+        return False
+    with open_regular(path) as file:
+        same_size = os.fstat(file.fileno()).st_size == size
+        return same_size and hashlib.file_digest(file, "sha256").hexdigest() == digest

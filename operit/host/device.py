@@ -119,11 +119,8 @@ class DeviceHost:
 
         async def work() -> ToolResult:
             # A question can wait for hours, and a link or a rule be changed meanwhile.
-            now = (
-                await examine()
-                if decide(policy, action).decision == "ask" or policy != self.permissions.policy
-                else seen
-            )
+            may_be_stale = decide(policy, action).decision == "ask" or policy != self.permissions.policy
+            now = await examine() if may_be_stale else seen
             if now.action != action:
                 raise OperitError("PATH_CHANGED", f"That path no longer leads to {path}. Try again.")
             if now.refusal:
@@ -144,9 +141,8 @@ class DeviceHost:
             return _Findings(action, folder, folder, fence)
         path = Path(action.subject)
         refusal = fence.refusal(path)
-        return _Findings(
-            action, folder, path, fence, refusal, refusal and Fence([self._runtime]).refusal(path)
-        )
+        in_runtime = refusal and Fence([self._runtime]).refusal(path)
+        return _Findings(action, folder, path, fence, refusal, in_runtime)
 
 
 class _Findings(msgspec.Struct, frozen=True):

@@ -1,6 +1,5 @@
 """The tools that carry files and folders between devices, through the Space's synced files."""
 
-import hashlib
 import os
 import shutil
 import stat
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from operit.host.atomic import replacing, with_executable
+from operit.host.atomic import holds, replacing, with_executable
 from operit.host.finding import place, scan, skipped_note
-from operit.host.paths import in_git_folder, open_regular, require_regular, resolve, usable_name
+from operit.host.paths import in_git_folder, require_regular, resolve, usable_name
 from operit.host.scanner import Query
 from operit.host.sharing import SharedFile
 from operit.host.toolkit import Use, tool
@@ -85,7 +84,7 @@ def _plan(files: Sequence[SharedFile], use: Use, overwrite: bool) -> dict[Path, 
     """The files to write, once all are known to be safe."""
     _refuse_clashes(files)
     targets = {_target(file.relative, use): file for file in files}
-    wanted = {target: file for target, file in targets.items() if not _holds(target, file)}
+    wanted = {target: file for target, file in targets.items() if not holds(target, file.size, file.digest)}
     if not overwrite and (changed := [use.shown(target) for target in wanted if target.exists()]):
         rest = len(changed) - MAX_NAMED_FILES
         names = ", ".join(changed[:MAX_NAMED_FILES]) + (f" and {rest} more" if rest > 0 else "")
@@ -126,15 +125,6 @@ def _unsafe(relative: str, reason: str) -> OperitError:
     return OperitError(
         "BAD_PATH", f"Nothing was written: {relative[:200]!r} {reason}. Fetch the other files by name."
     )
-
-
-def _holds(target: Path, file: SharedFile) -> bool:
-    if not target.exists():
-        return False
-    with open_regular(target) as existing:
-        if os.fstat(existing.fileno()).st_size != file.size:
-            return False
-        return hashlib.file_digest(existing, "sha256").hexdigest() == file.digest
 
 
 def _place(body: Path | None, target: Path, executable: bool, use: Use) -> None:

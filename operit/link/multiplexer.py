@@ -159,7 +159,9 @@ class Multiplexer:
     def _schedule(self, stream: StreamState) -> None:
         if stream.id not in self._streams:
             return
-        if stream.credit > _SMALLEST_FRAGMENT if stream.outbox else stream.closing is not None:
+        # Data needs credit. A close needs none, but waits for the data before it.
+        can_send = stream.credit > _SMALLEST_FRAGMENT if stream.outbox else stream.closing is not None
+        if can_send:
             self._ready.setdefault(stream.id, stream)
 
     def _take_turn(self, stream: StreamState, room: int) -> Iterator[Frame]:

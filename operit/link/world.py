@@ -25,7 +25,7 @@ class World:
         return await trio.to_thread.run_sync(work)
 
     async def run_brief(self, work: Callable[[], T]) -> T:
-        """For disk work that is bounded and never waits for a sync. It takes less time than a trip to a thread."""
+        """Run it on the event loop: for bounded disk work with no fsync, quicker than a trip to a thread."""
         await trio.lowlevel.checkpoint()
         return work()
 

@@ -84,7 +84,8 @@ class Announcer:
                     await self._inbox.send(Heard(link, batch[: 2 * MAX_MEMBERS]))
 
         def shared_space() -> list[str]:
-            return [self._policy.value.space_id] * (link.peer_id in self._policy.value.members)
+            policy = self._policy.value
+            return [policy.space_id] if link.peer_id in policy.members else []
 
         with ungrouped():
             await run_one_each(shared_space, self._policy, listen)
@@ -100,9 +101,8 @@ class Announcer:
                 for node_id, held in self._table.held.items():
                     if sent.get(node_id) != held.announcement.number and held.heard_from != watchers_run:
                         sent[node_id] = held.announcement.number
-                        batch.append(
-                            Passed(held.signed, max(0, math.ceil(held.expires_at - trio.current_time())))
-                        )
+                        remaining = max(0, math.ceil(held.expires_at - trio.current_time()))
+                        batch.append(Passed(held.signed, remaining))
             if batch:
                 await emit(batch)
             await change.wait()
@@ -119,16 +119,13 @@ class Announcer:
             self._table, self._announced = RouteTable(self._key.node_id, policy.space_id), None
         if message is None:
             return
+        link, now = message.link, trio.current_time()
         for passed in message.announcements:
             try:
-                if self._table.hear(
-                    passed.signed, passed.remaining, message.link.run_id, policy, trio.current_time()
-                ):
+                if self._table.hear(passed.signed, passed.remaining, link.run_id, policy, now):
                     self._table_changed.fire()
             except OperitError as error:
-                self._audit.record(
-                    "announcement_rejected", previous_hop=message.link.peer_id, reason=error.code
-                )
+                self._audit.record("announcement_rejected", previous_hop=link.peer_id, reason=error.code)
 
     def _update(self) -> float:
         """Announce if that is due, publish the routes, and return when to do so again."""
@@ -138,12 +135,15 @@ class Announcer:
         neighbours = self._links.live if policy.is_connected(self._key.node_id) else {}
         linked = tuple(sorted(filter(policy.is_connected, neighbours)))
         own = self._table.held.get(self._key.node_id)
-        outbid = own is not None and own.announcement.run_id != self._run_id
-        # By the lifetime that was promised, since the cycle may have grown since.
-        due = self._announced_at + (
-            _OUTBID_SECONDS if outbid else own.announcement.lifetime / 3 if own else 0
-        )
-        if linked != self._announced or now >= due or (outbid and own and not own.returns):
+        if own is None:
+            due = now
+        elif own.announcement.run_id != self._run_id:
+            # Another run's announcement has outbid this one's. If that keeps happening, it is a clone's.
+            due = self._announced_at + _OUTBID_SECONDS if own.returns else now
+        else:
+            # By the lifetime that was promised, since the cycle may have grown since.
+            due = self._announced_at + own.announcement.lifetime / 3
+        if linked != self._announced or now >= due:
             self._announce(linked, own.announcement.number + 1 if own else 0)
             due = now + cycle_seconds(policy)
         routes = self._table.routes(policy, linked, now)

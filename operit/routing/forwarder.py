@@ -130,9 +130,8 @@ class Forwarder:
         channel = ArrivingChannel(stream, payload.body)
         if payload.kind == HANDSHAKE:
             return await self._shake_hands(wrapper, channel)
-        keys = next(
-            (each for each in self._keys.get(payload.origin, ()) if each.session == payload.session), None
-        )
+        known = self._keys.get(payload.origin, ())
+        keys = next((each for each in known if each.session == payload.session), None)
         if keys is None:
             raise OperitError(SESSION_UNKNOWN, "The target has no such keys for that origin.")
         sealed = SealedChannel(channel, keys, wrapper)
@@ -145,9 +144,8 @@ class Forwarder:
             purpose, agreement = await respond(channel, self._key, self._world)
         if (purpose, agreement.peer_id) != (route_purpose(wrapper.space_id), wrapper.payload.origin):
             raise OperitError("FORGED_ORIGIN", "The handshake was not made by the node named as its origin.")
-        self._keys.setdefault(agreement.peer_id, deque(maxlen=_SESSIONS_PER_ORIGIN)).append(
-            RouteKeys(agreement)
-        )
+        known = self._keys.setdefault(agreement.peer_id, deque(maxlen=_SESSIONS_PER_ORIGIN))
+        known.append(RouteKeys(agreement))
         channel.finish(b"")
 
     def _record(self, event: str, wrapper: RoutedLink, previous_hop: str, reason: str | None = None) -> None:

@@ -78,9 +78,8 @@ class Reach:
         if self.next_peer(target) == target:
             return self._links.to(target).session.open()  # the link itself is sealed from end to end
         keys = await self._keys_for(target)
-        channel, wrapper = self._open_routed(
-            target, Payload(self.own_id, kind, keys.session, keys.next_id(), b"")
-        )
+        payload = Payload(self.own_id, kind, keys.session, keys.next_id(), b"")
+        channel, wrapper = self._open_routed(target, payload)
         return SealedChannel(channel, keys, wrapper)
 
     def _open_routed(self, target: str, payload: Payload) -> tuple[OpeningChannel, RoutedLink]:

@@ -21,6 +21,8 @@ from operit.routing.guard import guarded
 from operit.routing.reach import Reach
 from operit.routing.rejoining import watch_through
 
+_STORE_OPENING_SECONDS = 10
+
 
 class Router:
     def __init__(self, reach: Reach, dispatcher: Dispatcher, audit: Audit) -> None:
@@ -64,7 +66,7 @@ class Router:
         declaration = find_declaration(request.method)
         self._authorise(declaration, context)
         if declaration.name not in self._dispatcher.endpoints:
-            with trio.move_on_after(10):  # storage has just been granted, and the store is opening
+            with trio.move_on_after(_STORE_OPENING_SECONDS):  # storage may have just been granted
                 await self._changed.until(lambda: self._follower or not self._stores())
         endpoint = self._dispatcher.endpoints.get(declaration.name)
         if endpoint is None:

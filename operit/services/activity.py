@@ -47,9 +47,8 @@ class ActivityService:
                 changes = self._store.changed.next(), self._surroundings.next(), questions.next()
                 running, ended, seen_row = await self._store.read(partial(_survey, after_row=seen_row))
                 busy.publish(frozenset(turn.node_id for turn in running if self._reach.reaches(turn.node_id)))
-                await emit(
-                    Activity(running, ended, [each for own in questions.value.values() for each in own])
-                )
+                approvals = [each for own in questions.value.values() for each in own]
+                await emit(Activity(running, ended, approvals))
                 await wait_for_any(*changes)
                 await trio.sleep(_CALM_SECONDS)
 

@@ -109,7 +109,8 @@ class ModelAccess:
                 FORBIDDEN, f"{here} holds no key for that model's present URL. Run `operit model add` there."
             )
         endpoint = Endpoint(profile.api, kept.url, profile.model, kept.key)
-        await emit(Streamed(reply=await self._call(endpoint, request.prompt, lambda p: emit(Streamed(p)))))
+        reply = await self._call(endpoint, request.prompt, lambda piece: emit(Streamed(piece)))
+        await emit(Streamed(reply=reply))
 
     async def _call(self, endpoint: Endpoint, prompt: Prompt, emit: provider.Emit) -> Message:
         try:

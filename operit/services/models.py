@@ -53,7 +53,8 @@ class ModelService:
     async def add(self, request: AddModel, context: Context) -> ModelInfo:
         _check(request)
         key, url = _clean_key(request.key), request.url.strip()
-        tokens, shared_key = request.context_tokens or DEFAULT_CONTEXT_TOKENS, key if request.share else None
+        tokens = request.context_tokens or DEFAULT_CONTEXT_TOKENS
+        shared_key = key if request.share else None
         profile = ModelProfile(
             request.name, request.api, url, request.model, tokens, self._members.own_id, shared_key
         )

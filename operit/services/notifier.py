@@ -7,6 +7,7 @@ import msgspec
 import trio
 
 from operit.api.activity import (
+    Activity,
     GetNotifyCommand,
     SetNotifyCommand,
     TryNotifyCommand,
@@ -62,30 +63,31 @@ class Notifier:
         told: frozenset[str] = frozenset()
         while True:
             # This device if it stores, and otherwise the nearest that does.
-            source = next(
-                filter(self._reach.policy.value.can_run_chats, self._reach.routes.value.paths), None
-            )
+            runners = filter(self._reach.policy.value.can_run_chats, self._reach.routes.value.paths)
+            source = self._reach.caller(next(runners, self._reach.own_id))
             with suppress(OperitError):
-                async with self._reach.caller(source or self._reach.own_id).watch(WatchActivity()) as items:
+                async with source.watch(WatchActivity()) as items:
                     async for activity in items:
-                        turns = {turn.chat_id: turn for turn in activity.running if self._is_ours(turn)}
-                        asked = [approval for approval in activity.approvals if approval.chat_id in turns]
-                        for approval in (each for each in asked if each.approval_id not in told):
-                            message = f"Approval needed. {approval.summary}"
-                            await self._try(
-                                Notice("approval", message, approval.chat_id, approval.approval_id)
-                            )
-                        told = frozenset(approval.approval_id for approval in asked)
-                        for turn in filter(self._is_ours, activity.ended):
-                            message = f"Turn {turn.status} on {self._name_of(turn.node_id)}: {turn.title}"
-                            await self._try(Notice(turn.status, message, turn.chat_id))
+                        told = await self._announce(activity, told)
             await trio.sleep(_RETRY_SECONDS)
+
+    async def _announce(self, activity: Activity, told: frozenset[str]) -> frozenset[str]:
+        """Returns the ids of the waiting approvals, which have all been `told` of by then."""
+        chats = {turn.chat_id for turn in activity.running if self._is_ours(turn)}
+        asked = [approval for approval in activity.approvals if approval.chat_id in chats]
+        for approval in asked:
+            if approval.approval_id not in told:
+                message = f"Approval needed. {approval.summary}"
+                await self._try(Notice("approval", message, approval.chat_id, approval.approval_id))
+        for turn in filter(self._is_ours, activity.ended):
+            device = self._reach.policy.value.name_of(turn.node_id)
+            await self._try(
+                Notice(turn.status, f"Turn {turn.status} on {device}: {turn.title}", turn.chat_id)
+            )
+        return frozenset(approval.approval_id for approval in asked)
 
     def _is_ours(self, turn: TurnSummary) -> bool:
         return self._reach.own_id in (turn.origin, turn.node_id)
-
-    def _name_of(self, node_id: str) -> str:
-        return self._reach.policy.value.name_of(node_id)
 
     async def _try(self, notice: Notice) -> None:
         try:

@@ -101,9 +101,9 @@ class ControlLog:
         key, body = operation_id(signed), decode(signed.body, Body)
         if key in self.entries:
             return self.entries[key]
-        if (body.space, bool(body.parents)) != (
-            ("", False) if key == self.space_id else (self.space_id, True)
-        ):
+        # The founding operation's id is the Space's, so it alone names no Space and has no parents.
+        founding = key == self.space_id
+        if body.space != ("" if founding else self.space_id) or bool(body.parents) == founding:
             raise OperitError("WRONG_SPACE", "It belongs to another Space.")
         if not all(parent in self.entries for parent in body.parents):
             raise OperitError("BAD_OPERATION", "It follows operations that are missing.")
@@ -148,10 +148,8 @@ class ControlLog:
             void = self.void()
             revocations = [each for each in self.entries.values() if each.revokes and each.id not in void]
             for admission in (each for each in admissions if each.id in void):
-                proof |= {
-                    admission.id,
-                    *(each.id for each in revocations if each.is_concurrent_with(admission)),
-                }
+                proof.add(admission.id)
+                proof.update(each.id for each in revocations if each.is_concurrent_with(admission))
         return tuple(sorted(proof))
 
     @property

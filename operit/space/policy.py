@@ -140,11 +140,12 @@ class Policy(msgspec.Struct):
         match command:
             case commands.SetRole(node, role) if node in self.members and not self.can(node, MANAGE):
                 old, new = self._capabilities(self.members[node].role), self._capabilities(role)
-                return command if new <= old else None if old <= new else commands.SetRole(node, NO_ROLE)
+                if new <= old:
+                    return command
+                return None if old <= new else commands.SetRole(node, NO_ROLE)
             case commands.SetCapabilities(role, capabilities) if MANAGE not in self._capabilities(role):
-                return replace(
-                    command, capabilities=tuple(sorted(self._capabilities(role) & {*capabilities}))
-                )
+                kept = self._capabilities(role) & set(capabilities)
+                return replace(command, capabilities=tuple(sorted(kept)))
         return command
 
     def settled(self, *, with_merges: bool = True) -> "Policy":

@@ -94,10 +94,8 @@ def _check_admission(policy: Policy, admit: commands.Admit) -> None:
     require_role(policy, admit.role)
     record = _pending(policy, admit.request)
     asked = record.application
-    if (admit.applicant, admit.source) != (
-        record.applicant,
-        asked.source,
-    ) or admit.nodes.keys() - asked.nodes:
+    same_applicant = admit.applicant == record.applicant and admit.source == asked.source
+    if not same_applicant or admit.nodes.keys() - asked.nodes:
         raise OperitError(FORBIDDEN, "The admission names nodes that didn't apply.")
     if len(policy.members.keys() | admit.nodes.keys()) > MAX_MEMBERS:
         raise OperitError("SPACE_FULL", f"A Space holds up to {MAX_MEMBERS} devices. Remove some first.")

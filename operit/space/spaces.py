@@ -202,9 +202,8 @@ class Spaces:
             await self._write(self._space_id.value, commands.Depart())
 
     async def _found(self) -> None:
-        signed = sign(
-            self._key, "", (), self._world.now(), commands.Found(self._profile, self._world.new_id())
-        )
+        founding = commands.Found(self._profile, self._world.new_id())
+        signed = sign(self._key, "", (), self._world.now(), founding)
         fresh = ControlLog(operation_id(signed))
         await self._keep(fresh, [fresh.add(signed)])
         await self._space_id.set(fresh.space_id)

@@ -69,9 +69,8 @@ class Guard:
             return HTMLResponse(_REFUSAL.format(_WRONG_HOST), 421)
         origin = request.headers.get("origin")
         ours = {asked, _origin_of(self._public_url) or asked}
-        if (origin is not None or request.scope["type"] == "websocket") and _origin_of(
-            origin or ""
-        ) not in ours:
+        must_be_ours = origin is not None or request.scope["type"] == "websocket"
+        if must_be_ours and _origin_of(origin or "") not in ours:
             return HTMLResponse(_REFUSAL.format("Another site may not use this page."), 403)
         if self._is_token(request.query_params.get("token")):
             # Out of the address bar, where it would show in screenshots. With no path of its own, the
@@ -80,11 +79,9 @@ class Guard:
             secure = scheme == "https" or self._public_url.startswith("https:")
             response.set_cookie(COOKIE, self._token, _COOKIE_SECONDS, path=None, secure=secure, httponly=True)
             return response
-        return (
-            None
-            if self._is_token(request.cookies.get(COOKIE))
-            else HTMLResponse(_REFUSAL.format(_NO_TOKEN), 401)
-        )
+        if not self._is_token(request.cookies.get(COOKIE)):
+            return HTMLResponse(_REFUSAL.format(_NO_TOKEN), 401)
+        return None
 
     def _is_token(self, given: str | None) -> bool:
         return compare_digest((given or "").encode(errors="replace"), self._token.encode())

@@ -118,9 +118,8 @@ async def _consequences(node: Caller, intent: Intent, other: str) -> str:
     if not intent.admit_as:
         return "Pairing alone shares no chats, and each device stays admin of what it had."
     roles = {role.name: role.capabilities for role in await node.call(ListRoles())}
-    rights = (
-        {MANAGE, STORAGE} if "*" in roles.get(intent.admit_as, ()) else set(roles.get(intent.admit_as, ()))
-    )
+    granted = roles.get(intent.admit_as, [])
+    rights = [MANAGE, STORAGE] if "*" in granted else granted
     admin = "Both will be admin." if MANAGE in rights else "This device stays admin."
     chats = "Each side gets all of the other's chats." if STORAGE in rights else "It gets none of the chats."
     return f"This admits {other} to this Space as {intent.admit_as}. {admin} {chats}"

@@ -21,8 +21,7 @@ def completion(identity: Identity, out: Output, shell: str) -> None:
     """
     completer = get_completion_class(shell)
     assert completer
-    script = completer(
-        click.get_current_context().find_root().command, {}, "operit", "_OPERIT_COMPLETE"
-    ).source()
+    program = click.get_current_context().find_root().command
+    script = completer(program, {}, "operit", "_OPERIT_COMPLETE").source()
     out.data({"shell": shell, "script": script})
     out.line(script)

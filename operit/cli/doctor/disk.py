@@ -38,9 +38,8 @@ def _check_keys(identity: Identity) -> Iterator[Finding]:
         yield Finding("keys", "fault", error.message)
         return
     secrets = [identity.runtime / place.path for place in (KEY, CONTROL, DATA, ENDPOINT, WEB)]
-    if exposed := [
-        path for path in (identity.runtime, *secrets) if path.exists() and is_open_to_others(path)
-    ]:
+    exposed = [path for path in (identity.runtime, *secrets) if path.exists() and is_open_to_others(path)]
+    if exposed:
         detail = f"Other users have rights to {', '.join(path.name for path in exposed)}."
         yield Finding("keys", "fault", detail, f"`chmod -R go= {shlex.quote(str(identity.runtime))}`")
     else:

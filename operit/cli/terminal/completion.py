@@ -41,10 +41,9 @@ class Completions(Completer):
                     yield Completion(mention_of(path), -len(mention[0]), path)
 
     def _words(self, command: str, typed: str) -> Iterator[Completion]:
+        wanted = typed.casefold()
         for word, meaning in self.choices.get(command, {}).items():
-            if word.casefold().startswith(typed.casefold()) or (
-                command and typed.casefold() in meaning.casefold()
-            ):
+            if word.casefold().startswith(wanted) or (command and wanted in meaning.casefold()):
                 yield Completion(harmless(word), -len(typed), display_meta=harmless(one_line(meaning)))
 
     def _paths(self, typed: str) -> Iterator[str]:
