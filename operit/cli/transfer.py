@@ -3,7 +3,6 @@
 import hashlib
 import os
 import stat
-import unicodedata
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -12,14 +11,14 @@ from operit.cli.framework import chosen_identity
 from operit.cli.output import Output
 from operit.cli.text import byte_size
 from operit.client.connection import gather
-from operit.host.atomic import holds, replacing
-from operit.host.paths import in_git_folder, open_regular, usable_name
+from operit.host.atomic import replacing
+from operit.host.paths import open_regular
+from operit.host.unpacking import plan_unpacking, refuse_overwriting
 from operit.link.caller import Caller
 from operit.link.errors import OperitError
 from operit.link.world import World
 
 MAX_FILES = 10_000
-MAX_NAMED_FILES = 5  # in a refusal
 
 
 def files_at(path: Path, out: Output) -> dict[str, Path]:
@@ -70,21 +69,9 @@ async def read_small(node: Caller, path: str) -> str | None:
 
 
 def plan_download(files: Sequence[FileInfo], place: str, path: Path, *, force: bool) -> dict[Path, FileInfo]:
-    """The files to write, once all are known to be safe. Other devices chose their names."""
-    targets = {_target(path, file.path.removeprefix(place).lstrip("/")): file for file in files}
-    # Compared as the most forgiving disk would, or one file could replace another.
-    folded = {Path(unicodedata.normalize("NFC", file.path).casefold()) for file in files}
-    if len(folded) < len(files) or any(folded.intersection(name.parents) for name in folded):
-        raise _unsafe("some of its names differ only in letter case, or are both a file and a folder")
-    wanted = {target: file for target, file in targets.items() if not holds(target, file.size, file.digest)}
-    if not force and (changed := [str(target) for target in wanted if target.exists()]):
-        rest = len(changed) - MAX_NAMED_FILES
-        names = ", ".join(changed[:MAX_NAMED_FILES]) + (f" and {rest:,} more" if rest > 0 else "")
-        raise OperitError(
-            "WOULD_OVERWRITE",
-            f"Nothing was written, because it would replace different content: {names}. "
-            "Choose another PATH, or add --force.",
-        )
+    wanted = plan_unpacking({file.path.removeprefix(place).lstrip("/"): file for file in files}, path)
+    if not force:
+        refuse_overwriting(wanted, str, "--force")
     return wanted
 
 
@@ -107,21 +94,3 @@ async def download(node: Caller, out: Output, plan: dict[Path, FileInfo]) -> Non
                         f"This device's copy of {file.path} is damaged, so {target} was not written. "
                         "Get it on another device, and check this disk.",
                     )
-
-
-def _target(path: Path, relative: str) -> Path:
-    if relative and (not all(map(usable_name, relative.split("/"))) or in_git_folder(Path(relative))):
-        raise _unsafe(f"{relative[:200]!r} is inside .git, or is a name that this system can't use")
-    target = path / relative
-    if target.resolve() != target:
-        raise _unsafe(f"{target} would be written through a symbolic link")
-    blockers = [folder for folder in target.parents if folder.exists() and not folder.is_dir()]
-    if blockers or (target.exists() and not target.is_file()):
-        raise OperitError(
-            "BAD_PATH", f"Nothing was written: {[*blockers, target][0]} is in the way. Choose another PATH."
-        )
-    return target
-
-
-def _unsafe(reason: str) -> OperitError:
-    return OperitError("BAD_PATH", f"Nothing was written: {reason}. Get the other files by name.")

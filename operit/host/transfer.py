@@ -3,23 +3,22 @@
 import os
 import shutil
 import stat
-import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from operit.host.atomic import holds, replacing, with_executable
+from operit.host.atomic import replacing, with_executable
 from operit.host.finding import place, scan, skipped_note
-from operit.host.paths import in_git_folder, require_regular, resolve, usable_name
+from operit.host.paths import require_regular
 from operit.host.scanner import Query
 from operit.host.sharing import SharedFile
 from operit.host.toolkit import Use, tool
+from operit.host.unpacking import plan_unpacking, refuse_overwriting
 from operit.link.errors import OperitError
 
 MAX_SHARED_FILES = 10_000
-MAX_NAMED_FILES = 20  # in a refusal
 
 
 class ShareFile(msgspec.Struct):
@@ -81,50 +80,12 @@ async def fetch_file(arguments: FetchFile, use: Use) -> str:
 
 
 def _plan(files: Sequence[SharedFile], use: Use, overwrite: bool) -> dict[Path, SharedFile]:
-    """The files to write, once all are known to be safe."""
-    _refuse_clashes(files)
-    targets = {_target(file.relative, use): file for file in files}
-    wanted = {target: file for target, file in targets.items() if not holds(target, file.size, file.digest)}
-    if not overwrite and (changed := [use.shown(target) for target in wanted if target.exists()]):
-        rest = len(changed) - MAX_NAMED_FILES
-        names = ", ".join(changed[:MAX_NAMED_FILES]) + (f" and {rest} more" if rest > 0 else "")
-        raise OperitError(
-            "WOULD_OVERWRITE",
-            f"Nothing was written, because these differ here: {names}. "
-            "Fetch to another path, or set overwrite=true to replace them.",
-        )
+    for file in files:  # first, so that not even a comparison reads a forbidden file
+        use.fence.check(use.path / file.relative)
+    wanted = plan_unpacking({file.relative: file for file in files}, use.path)
+    if not overwrite:
+        refuse_overwriting(wanted, use.shown, "overwrite=true")
     return wanted
-
-
-def _refuse_clashes(files: Sequence[SharedFile]) -> None:
-    """Names are compared as the most forgiving disk would, or one file could silently replace another."""
-    seen: dict[Path, str] = {}
-    for file in sorted(files, key=lambda file: len(Path(file.relative).parts)):
-        folded = Path(unicodedata.normalize("NFC", file.relative).casefold())
-        for path in (folded, *folded.parents):
-            if path in seen:
-                raise _unsafe(file.relative, f"can't exist beside {seen[path]!r} on every disk")
-        seen[folded] = file.relative
-
-
-def _target(relative: str, use: Use) -> Path:
-    if relative and not all(map(usable_name, relative.split("/"))):
-        raise _unsafe(relative, "is not a name that this system can use inside a folder")
-    if in_git_folder(Path(relative)):
-        raise _unsafe(relative, "is inside .git, where a file can run commands")
-    target = use.path / relative
-    if resolve(use.path, str(target)) != target:
-        raise _unsafe(relative, "would be written through a symbolic link")
-    use.fence.check(target)
-    if blocker := next((path for path in target.parents if path.exists() and not path.is_dir()), None):
-        raise OperitError("NOT_A_FOLDER", f"Nothing was written: {blocker} is a file. Fetch to another path.")
-    return target
-
-
-def _unsafe(relative: str, reason: str) -> OperitError:
-    return OperitError(
-        "BAD_PATH", f"Nothing was written: {relative[:200]!r} {reason}. Fetch the other files by name."
-    )
 
 
 def _place(body: Path | None, target: Path, executable: bool, use: Use) -> None:
