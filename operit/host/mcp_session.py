@@ -113,6 +113,7 @@ def _converted(result: types.CallToolResult) -> ToolResult:
                     texts.append(f"[An image is left out: {block.mime_type}, {len(data):,} bytes]")
             case _:
                 texts.append(f"[Content of the type {block.type} is left out]")
-    if not texts and result.structured_content is not None:
+    # Beside an image, the structured form is that image again, in base64.
+    if not (texts or images) and result.structured_content is not None:
         texts.append(msgspec.json.encode(result.structured_content).decode())
     return ToolResult(not result.is_error, "\n".join(texts) or "[No text]", tuple(images))

@@ -40,6 +40,7 @@ async def test_tools_are_listed_and_called(device, monkeypatch):
     assert await device.fails("mcp__test__refuse") == "not today"
     assert "left out" in await device.ok("mcp__test__echo", text="x" * 100_000)
     assert [image.data for image in (await device.run("mcp__test__picture")).images] == [mcp_server.PNG]
+    assert await device.ok("mcp__test__picture", text="alone") == "[No text]"
     for broken in ("", '{"text": '):
         assert "not run" in (await device.raw("mcp__test__echo", broken)).output
 

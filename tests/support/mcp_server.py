@@ -23,8 +23,10 @@ def call(name, arguments):
         case "pid":
             return text(os.getpid())
         case "picture":
-            images = [base64.b64encode(data).decode() for data in (PNG, b"<svg/>")]
-            return {"content": [{"type": "image", "data": data, "mimeType": "image/png"} for data in images]}
+            shown = (PNG,) if arguments.get("text") == "alone" else (PNG, b"<svg/>")
+            images = [base64.b64encode(data).decode() for data in shown]
+            blocks = [{"type": "image", "data": data, "mimeType": "image/png"} for data in images]
+            return {"content": blocks, "structuredContent": {"content": blocks}}
         case "refuse":
             return text("not today", isError=True)
         case "grow":
