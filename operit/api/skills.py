@@ -1,5 +1,6 @@
 """The SKILL.md format: YAML between two "---" lines, then the instructions."""
 
+import io
 import re
 
 import msgspec
@@ -10,7 +11,7 @@ SKILL_FILE = "SKILL.md"
 MAX_NAME_CHARACTERS = 64
 MAX_DESCRIPTION_CHARACTERS = 1024
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 
 
@@ -25,6 +26,7 @@ def parse_skill(text: str, source: str) -> Skill:
     def bad(reason: str) -> OperitError:
         return OperitError("BAD_SKILL", f"{source} {reason}")
 
+    text = io.StringIO(text, newline=None).read()  # the file syncs with the line ends that it was saved with
     if not (front := _FRONT_MATTER.match(text)):
         raise bad('must begin with a "---" line, then "name: ..." and "description: ...", then "---".')
     try:

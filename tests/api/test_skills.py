@@ -11,6 +11,7 @@ CLEAN = "---\nname: pdf-forms\ndescription: Fill in PDF forms.\n---\n# Steps\n\n
     [
         CLEAN,
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
         "\n\n" + CLEAN.replace("---\n", "--- \n"),
         CLEAN.replace(
             "name: pdf-forms", 'Name: "PDF-Forms"  # a comment\nlicense: MIT\nmetadata:\n  name: x'
