@@ -55,7 +55,8 @@ _global = partial(click.Option, expose_value=False, callback=_remember)
 GLOBAL_OPTIONS = (
     _global(["--identity"], metavar="NAME", help="Act as this identity (OPERIT_IDENTITY)."),
     _global(["--home"], metavar="DIR", help="Where identities are kept (OPERIT_HOME)."),
-    _global(["--json"], is_flag=True, help="Print JSON, and never prompt."),
+    # Eager, so that it is known when an earlier --version is answered.
+    _global(["--json"], is_flag=True, is_eager=True, help="Print JSON, and never prompt."),
 )
 
 

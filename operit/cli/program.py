@@ -83,13 +83,22 @@ def _load(name: str) -> click.Command:
     return command
 
 
+def _show_version(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        out = Output(json=context.ensure_object(Globals).json)
+        out.done(f"operit {__version__}", {"version": __version__})
+        context.exit()
+
+
 @click.group(
     "operit",
     cls=Program,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(__version__, message="operit %(version)s")
+@click.option(
+    "--version", is_flag=True, expose_value=False, callback=_show_version, help="Show the version and exit."
+)
 @opens_terminal
 def program() -> None:
     """Your laptop, desktop and servers as one workspace for an AI agent.
@@ -126,6 +135,8 @@ def _run(arguments: Sequence[str]) -> int:
         return USAGE
     except click.UsageError as error:
         remedy = f"See `{error.ctx.command_path if error.ctx else 'operit'} --help`."
+        if isinstance(error, click.NoSuchOption) and not error.option_name.startswith("--"):
+            remedy = f'Text that starts with "-" goes last, after "--". {remedy}'
         out.error("USAGE", f"{error.format_message()} {remedy}")
         return USAGE
     except (click.Abort, KeyboardInterrupt):

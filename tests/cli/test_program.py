@@ -5,6 +5,8 @@ import json
 import psutil
 import pytest
 
+import operit
+
 
 @pytest.mark.parametrize(
     "arguments",
@@ -22,6 +24,14 @@ def test_wrong_usage(spare, arguments):
     result = spare.run("--json", *arguments)
     assert (result.status, result.lines[-1]["error"]["code"]) == (2, "USAGE")
     assert not spare.home.exists()
+
+
+def test_the_version_is_json_when_asked(spare):
+    assert spare.run("--version", "--json").lines == [{"version": operit.__version__}]
+
+
+def test_text_taken_for_an_option_is_told_where_to_go(spare):
+    assert 'after "--"' in spare.run("--json", "memory", "add", "- tabs").lines[-1]["error"]["message"]
 
 
 def test_options_go_before_or_after_the_command(laptop, spare):
