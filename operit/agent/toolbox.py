@@ -112,6 +112,7 @@ class Toolbox:
     async def _run_own(self, call: ToolCall) -> tuple[Message, str | None]:
         job, audit, began = self._job, self._equipment.audit, trio.current_time()
         who = Fields(
+            actor="agent",
             tool=call.name,
             chat_id=job.chat_id,
             trace_id=job.turn_id,

@@ -72,7 +72,7 @@ async def run_shell(
             await command.finished()
     except BaseException:
         # A background task too: the model was never given its id.
-        command.stop("Its turn was cancelled.")
+        command.stop("Its turn was cancelled or interrupted.")
         raise
     task = command.task
     if not task.finished:

@@ -35,6 +35,8 @@ async def test_a_tool_on_the_target_knows_the_origin_and_the_previous_hop(sim):
     await laptop.turn(await laptop.new_chat(), switch("server"), work(), say("ok"))
     job = sim.tool_runs[0].job
     assert (job.origin_node_id, job.previous_hop) == (laptop.id, relay.id)
+    (switched,) = await laptop(QueryAudit(type="tool_execute_start"))
+    assert (switched.payload["actor"], switched.payload["tool"]) == ("agent", "switch_core")
     (moved,) = await laptop(QueryAudit(type="binding_changed"))
     assert moved.payload["node_id"] == server.id
 
