@@ -141,7 +141,13 @@ class Applicant:
     async def cancel(self) -> None:
         if not self.open:
             raise OperitError("NO_REQUEST", "This device isn't waiting to join a Space.")
-        await self._update(self.open, state="withdrawing")
+        # By its id, since it may be taking its next step at this very moment.
+        cancelled = self.open.id
+        await self.errands.update(
+            lambda old: tuple(
+                replace(each, state="withdrawing") if each.id == cancelled else each for each in old
+            )
+        )
 
     async def run(self, reconcile: Callable[[str], Awaitable[Offer]]) -> None:
         async def carry_out(errand: Errand) -> None:

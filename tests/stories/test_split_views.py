@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 import trio
 
-from operit.api.space import Approve, AssignRole, CancelJoin, Join, Leave, RemoveMember
+from operit.api.space import Approve, AssignRole, CancelJoin, Join, Leave, ListRequests, RemoveMember
 from operit.link.errors import OperitError
 from operit.store.local import ControlStore
 
@@ -121,3 +121,23 @@ async def test_asking_twice_at_once_makes_one_request_which_one_cancel_withdraws
     await phone(CancelJoin())
 
     assert await phone.refuses(CancelJoin()) == "NO_REQUEST"
+
+
+@pytest.mark.parametrize("delay", [0.1, 0.15, 0.2, 0.25, 0.3])
+async def test_a_cancel_holds_whatever_step_its_request_is_taking(sim, delay):
+    laptop, phone = await sim.device("laptop"), await sim.device("phone")
+    await sim.pair(laptop, phone)
+    put = ControlStore.put
+
+    async def slow_put(*arguments):
+        await trio.sleep(0.08)
+        await put(*arguments)
+
+    with patch.object(ControlStore, "put", slow_put):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(phone, Join("laptop"))
+            await trio.sleep(delay)
+            await phone(CancelJoin())
+        await trio.sleep(20)
+
+    assert await laptop(ListRequests()) == []
