@@ -12,6 +12,7 @@ from operit.agent.transcript import Transcript
 from operit.api.messages import Message, ToolCall
 from operit.data.entries import Entry
 from operit.data.settings import model_of
+from operit.host.shell import without_task_id
 from operit.journal.sessions import ToolFinished, ToolStarted
 from operit.link.errors import OperitError
 from operit.models.provider import CONTEXT_OVERFLOW, Prompt
@@ -119,7 +120,8 @@ def check_progress(line: Sequence[Entry], max_steps: int) -> None:
             outcomes += [
                 (call.name, call.arguments, results.get(call.id, "")) for call in reversed(message.calls)
             ]
-    if len(outcomes) >= MAX_REPEATS and len(set(outcomes[:MAX_REPEATS])) == 1:
+    latest = {(name, arguments, without_task_id(text)) for name, arguments, text in outcomes[:MAX_REPEATS]}
+    if len(outcomes) >= MAX_REPEATS and len(latest) == 1:
         raise OperitError(
             "AGENT_LOOPING",
             f"The model got the same result from the same {outcomes[0][0]} call {MAX_REPEATS} times in a row. "

@@ -1,5 +1,6 @@
 """The tools that run commands and look after them. Each arguments struct describes its tool."""
 
+import re
 from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -19,6 +20,7 @@ DEFAULT_TIMEOUT_SECONDS = 120
 SHOWN_TAIL_CHARACTERS = 8000
 PAGE_CHARACTERS = 16_000
 _PAGE_EVENTS = 1024
+_STATUS = re.compile(r"\[Task (?P<task_id>\w+): [^\n]*\]")
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, description="In seconds.")]
 
@@ -112,6 +114,12 @@ async def stop_task(tasks: Tasks, arguments: StopTask, job: Job) -> ToolResult:
         return ToolResult(True, await _latest(tasks, task))
     except OperitError as error:
         return ToolResult(False, error.message)
+
+
+def without_task_id(result: str) -> str:
+    """For comparing results: each run of a command is a new task, however alike the runs are."""
+    status = _STATUS.fullmatch(result.rpartition("\n")[2])
+    return result.replace(status["task_id"], "") if status else result
 
 
 async def _latest(tasks: Tasks, task: Task) -> str:

@@ -46,6 +46,13 @@ def test_events_have_their_fields_and_a_cursor_resumes_them(laptop, server):
     assert "server read_file device.txt\n" in shown and shown.endswith("server › Read it.\n")
 
 
+def test_a_command_that_keeps_giving_the_same_output_stops_the_turn(laptop):
+    steps = script(*[shell("echo same")] * 6, "Never said.")
+    events = laptop.run("--json", "chat", "send", laptop.new_chat(), steps).lines
+    assert [event.get("event") for event in events].count("tool_result") == 5
+    assert events[-1]["error"]["code"] == "AGENT_LOOPING"
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_only_ctrl_c_cancels(laptop):
     chat = laptop.new_chat()

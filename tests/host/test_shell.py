@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from operit.host import output, processes
-from operit.host.shell import ReadTask, StopTask, WaitTask, read_task, stop_task, wait_task
+from operit.host.shell import ReadTask, StopTask, WaitTask, read_task, stop_task, wait_task, without_task_id
 from tests.support.journals import full_disk, is_running, open_device
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
@@ -23,6 +23,13 @@ async def test_a_command_gives_its_output_and_status_and_is_audited(tmp_path):
     assert {(r["origin_node_id"], r["previous_hop"], r["trace_id"]) for r in records} == {
         ("origin", "relay", "turn")
     }
+
+
+async def test_two_runs_differ_only_in_their_task_unless_their_output_does(tmp_path):
+    async with open_device(tmp_path) as device:
+        for command, kinds in (("printf same", 1), ("seq 9999; false", 1), ("echo x >> n; cat n", 2)):
+            results = [(await device.shell(command)).output for _ in range(2)]
+            assert len(set(map(without_task_id, results))) == kinds
 
 
 async def test_a_character_split_across_reads_survives(tmp_path):
