@@ -11,6 +11,7 @@ from operit.models.provider import Piece, Prompt
 
 _FULL = 0.8  # of the context
 _KEPT = 0.25
+_NEWEST_KEPT = 0.6  # with more, the summary and the prompt would not fit beside it
 _WORTH_CUTTING = 0.05
 _BYTES_PER_TOKEN = 3  # cautious for prose, about right for code and for Chinese in UTF-8
 _IMAGE_TOKENS = 1500
@@ -55,6 +56,17 @@ def choose_cut(entries: Sequence[Entry], kept_tokens: float) -> int:
     return cut
 
 
+def _tokens_of_newest(entries: Sequence[Entry]) -> int:
+    """Of the latest request, or the latest calls with their results, and the notices since."""
+    tokens = 0
+    for entry in reversed(entries):
+        if message := entry.message:
+            tokens += tokens_in(message)
+            if message.role in ("user", "assistant"):
+                break
+    return tokens
+
+
 async def summarise(
     line: Sequence[Entry], profile: ModelProfile, models: Models, *, overflowed: bool
 ) -> Summary | None:
@@ -63,7 +75,11 @@ async def summarise(
     # After an overflow the profile's figure is known to be too high, so go by what didn't fit.
     total = sum(tokens_in(entry.message) for entry in entries if entry.message)
     context = min(profile.context_tokens, total) if overflowed else profile.context_tokens
-    cut = entries[: choose_cut(entries, _KEPT * context)]
+    kept = _KEPT * context
+    # The model has yet to read the newest part. Given a summary of a result, it would only ask for it again.
+    if not overflowed and (newest := _tokens_of_newest(entries)) <= _NEWEST_KEPT * context:
+        kept = max(kept, newest)
+    cut = entries[: choose_cut(entries, kept)]
     messages = [entry.message for entry in cut if entry.message]
     if len(messages) < 2 or sum(map(tokens_in, messages)) < _WORTH_CUTTING * context:
         return None

@@ -1,5 +1,6 @@
 """What the model is told, and the limits on a turn."""
 
+import pytest
 import trio
 
 from operit.api.chats import NewChat
@@ -103,6 +104,22 @@ async def test_a_long_chat_is_compacted_once_for_all_devices_and_no_call_loses_i
     assert last.machine == "server" and "The gist." in last.prompt.messages[0].text
     assert all(is_paired(request.prompt.messages) for request in sim.model.requests)
     assert len(await laptop.messages(chat)) > 2 * len(last.prompt.messages)
+
+
+@pytest.mark.parametrize("large", ["request", "result"])
+async def test_compaction_keeps_whole_what_the_model_has_yet_to_read(sim, large):
+    (laptop,) = await sim.line("laptop")
+    await laptop(AddModel("scripted", "openai", MODEL_URL, "scripted", share=True, context_tokens=12_000))
+    await laptop.turn(chat := await laptop.new_chat(), say("x" * 7000))
+    text = "y" * 7000  # twice in a step: in the call and in its result
+    plays = iter([work(text), say("ok")] if large == "result" else [say("ok")])
+    sim.model.intercept = lambda request: say("The gist.") if is_summary_request(request) else next(plays)
+
+    await laptop.watch(Send(chat, 2 * text if large == "request" else "Go on.")).rest()
+
+    first, *_, last = sim.model.requests[-1].prompt.messages
+    assert "The gist." in first.text
+    assert last.text == (2 * text if large == "request" else f"{text} on laptop")
 
 
 async def test_an_overflow_compacts_and_is_tried_once_more(sim):
