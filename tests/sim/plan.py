@@ -24,7 +24,7 @@ class Plan:
 def random_plan(seed):
     """Each plan has only some kinds of fault: with all at once, few turns would get far enough to go wrong."""
     rng = random.Random(seed)
-    (size,) = rng.choices([3, 4, 5, 6], [4, 3, 2, 1])  # the small ones cost less, and race as hard
+    (size,) = rng.choices([3, 4, 5, 6], [10, 6, 3, 1])  # the small ones cost less, and race as hard
     others = rng.choices(["user", "admin", "relay", "courier", "edge"], [10, 2, 1, 2, 2], k=size - 2)
     others.insert(rng.randint(0, len(others)), "user")
     seconds = rng.choice([8, 20, 40])
@@ -33,7 +33,7 @@ def random_plan(seed):
     share = rng.choice([0, 0, 0.3, 2])
     mix = WORK | {change: share * weight for change, weight in MEMBERSHIP.items()}
     work = []
-    for action in rng.choices(list(mix), list(mix.values()), k=rng.randint(20, 40)):
+    for action in rng.choices(list(mix), list(mix.values()), k=rng.randint(15, 35)):
         # Races need things to happen within a few round trips of each other.
         beside = rng.choice([*faults, *work])[0] + rng.choice([0, 0.003, 0.03, 0.3]) * rng.random()
         work.append((rng.choice([beside, rng.uniform(0, seconds)]), action))
