@@ -11,7 +11,7 @@ from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import FORBIDDEN, LINK_LOST, PROTOCOL_ERROR, OperitError
 from operit.link.methods import Watch, method
 from operit.models import provider
-from operit.models.provider import MODEL_UNREACHABLE, Endpoint, Piece, Prompt, Provider
+from operit.models.provider import CONTEXT_OVERFLOW, MODEL_UNREACHABLE, Endpoint, Piece, Prompt, Provider
 from operit.routing.forwarder import UNDELIVERED
 from operit.services.members import Members
 from operit.store.local import ControlStore, LocalValue
@@ -91,6 +91,12 @@ class ModelAccess:
                     if item.piece:
                         await emit(item.piece)
         except OperitError as error:
+            if error.code == "PEER_MESSAGE_TOO_LARGE":  # images can do this long before the context is full
+                raise OperitError(
+                    CONTEXT_OVERFLOW,
+                    f"The chat is too large to send through {self._members.name_of(lender)}. Start a new one, "
+                    f"or give this device a key: `operit model key {profile.name}`.",
+                ) from error
             if error.code not in (LINK_LOST, *UNDELIVERED):
                 raise
             raise OperitError(

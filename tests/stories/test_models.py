@@ -3,9 +3,11 @@
 import trio
 
 from operit.api.chats import SetChatModel
+from operit.api.messages import Image
 from operit.api.settings import AddModel, ListModels, RemoveModel, SetModelKey, ShareModel, TryModel, UseModel
 from operit.api.space import Leave
-from tests.sim.model import say, switch, work
+from operit.api.turns import Send
+from tests.sim.model import say, script, switch, work
 
 
 def callers(sim):
@@ -20,6 +22,15 @@ async def test_a_key_stays_home_and_the_model_is_reached_through_its_device(sim)
     assert set(callers(sim)) == {("laptop", "secret-key")}
     assert not server.holds("secret-key") and not relay.holds("secret-key")
     assert (await server(TryModel())).through == "laptop"
+
+
+async def test_a_chat_too_large_for_the_link_to_its_model_is_compacted(sim):
+    _, server = await sim.line("laptop", "server", share=False)
+    chat, picture = await server.new_chat(), Image("image/png", bytes(3_500_000))
+    for _ in range(5):
+        turn = await server.watch(Send(chat, script(say("seen")), (picture,))).rest()
+    assert turn.status == "completed" and "summarised" in turn.of("notice")[0].text
+    assert sum(len(message.images) for message in sim.model.requests[-1].prompt.messages) == 1
 
 
 async def test_a_turn_waits_for_the_device_that_holds_the_key(sim):
