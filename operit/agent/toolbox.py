@@ -77,6 +77,7 @@ class Equipment(msgspec.Struct, frozen=True):
     """What every continuation on this node works with."""
 
     host: Host
+    check_rules: Callable[[str, Job], None]  # raises if this device denies that tool
     devices: Devices
     library: Library
     store: Store
@@ -99,6 +100,10 @@ class Toolbox:
         if not self._allows(call.name):
             return result_of(call, False, f"This chat's agent may not use {call.name}."), None
         if call.name in _OWN_TOOLS:
+            try:
+                self._equipment.check_rules(call.name, self._job)
+            except OperitError as error:
+                return result_of(call, False, error.message), None
             return await self._run_own(call)
         result = await self._equipment.host.run(call, self._job)
         if sum(len(image.data) for image in result.images) > _MAX_IMAGE_BYTES:

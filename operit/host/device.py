@@ -78,6 +78,10 @@ class DeviceHost:
     async def checkout(self, project: str | None) -> str:
         return await self.projects.checkout(project)
 
+    def check_rules(self, tool: str, job: Job) -> None:
+        """For a tool of the Space, which no mode limits. Raises FORBIDDEN if a rule here denies it."""
+        self._gate.check(Attempt(Action(tool, "own"), job, tool))
+
     async def run(self, call: ToolCall, job: Job) -> ToolResult:
         try:
             with ungrouped():

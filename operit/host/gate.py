@@ -35,9 +35,7 @@ class Gate:
         """Do `work` if it is permitted, and raise FORBIDDEN if not."""
         if self._judge(attempt).decision == "ask":
             await self._ask(attempt)
-            # The mode or the rules may have been tightened while the question waited.
-            if decide(self._permissions.policy, attempt.action).decision == "deny":
-                self._judge(attempt)
+            self.check(attempt)  # the mode or the rules may have been tightened while the question waited
         self._record("tool_execute_start", attempt, actor="agent")
         began = trio.current_time()
         outcome = "failed"
@@ -52,6 +50,11 @@ class Gate:
             self._record(
                 "tool_execute_result", attempt, actor="agent", result=outcome, latency_ms=_since(began)
             )
+
+    def check(self, attempt: Attempt) -> None:
+        """Raise FORBIDDEN if it is denied now."""
+        if decide(self._permissions.policy, attempt.action).decision == "deny":
+            self._judge(attempt)
 
     def refuse(self, attempt: Attempt, reason: str) -> None:
         """Audit a refusal that no mode or rule could have lifted."""

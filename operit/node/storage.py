@@ -100,7 +100,8 @@ class Storage(msgspec.Struct, frozen=True):
         follower = BindingFollower(mesh.reach, mesh.spaces, store, sync, mesh.peers.redial, audit)
         models = ModelAccess(members, store, self.control, self.provider)
         handoffs = Handoffs(members, follower, store, self.host, models, audit)
-        equipment = Equipment(self.host, handoffs, Library(repository, world), store, audit, world)
+        library = Library(repository, world)
+        equipment = Equipment(self.host, self.device.check_rules, handoffs, library, store, audit, world)
         executors = Executors(
             Workshop(own_id, equipment, models, sessions, RecentLines(store), members.name_of),
             handoffs.hand_over,

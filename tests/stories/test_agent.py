@@ -4,6 +4,8 @@ import pytest
 import trio
 
 from operit.api.chats import NewChat
+from operit.api.host import AddRule
+from operit.api.journals import QueryAudit
 from operit.api.settings import AddMemory, AddModel, Agent, ListMemories, RemoveAgent, SaveAgent, SetConfig
 from operit.api.turns import Resume, Send
 from tests.sim.model import call, fail, say, script, switch, work
@@ -58,6 +60,20 @@ async def test_an_agent_has_its_own_prompt_and_only_its_own_tools(sim):
     assert [memory.text for memory in await laptop(ListMemories())] == ["A note."]
     await laptop(RemoveAgent("scribe"))
     assert (await laptop.begin(chat, work("a")).rest()).status == "UNKNOWN_AGENT"
+
+
+async def test_a_deny_rule_also_stops_the_spaces_own_tools_on_its_device_only(sim):
+    laptop, server = await sim.line("laptop", "server")
+    await server(AddRule("deny", "save_memory"))
+    await server(AddRule("deny", "switch_core"))
+    steps = call("save_memory", text="Here."), switch("server"), call("save_memory", text="There.")
+
+    turn = await laptop.turn(await laptop.new_chat(), *steps, switch("laptop"), say("ok"))
+
+    assert [result.ok for result in turn.of("tool_result")] == [True, True, False, False]
+    assert [memory.text for memory in await server(ListMemories())] == ["Here."]
+    decisions = await server(QueryAudit(type="permission_decision"))
+    assert [record.payload["decision"] for record in decisions] == ["deny", "deny"]
 
 
 async def test_an_untitled_chat_is_named_after_its_first_message(sim):
