@@ -109,12 +109,12 @@ class ModelAccess:
     @handler
     async def lend(self, request: Complete, context: Context, emit: Emit[Streamed]) -> None:
         profile = await self._store.peek(lambda db: MODELS.get(db, request.name))
-        if not (profile and (kept := self.kept_key(profile)) and kept.lent):
+        if not (profile and (key := self._key_to_lend(profile)) is not None):
             here = self._members.name_of(self._members.own_id)
             raise OperitError(
                 FORBIDDEN, f"{here} holds no key for that model's present URL. Run `operit model add` there."
             )
-        endpoint = Endpoint(profile.api, kept.url, profile.model, kept.key)
+        endpoint = Endpoint(profile.api, profile.url, profile.model, key)
         reply = await self._call(endpoint, request.prompt, lambda piece: emit(Streamed(piece)))
         await emit(Streamed(reply=reply))
 
@@ -126,6 +126,11 @@ class ModelAccess:
             raise
         self._answered_at[endpoint.url] = trio.current_time()
         return reply
+
+    def _key_to_lend(self, profile: ModelProfile) -> str | None:
+        """A shared one too, since the asker may not have heard yet that it is."""
+        kept = self.kept_key(profile)
+        return kept.key if kept and kept.lent else profile.shared_key
 
     def _lender_of(self, profile: ModelProfile) -> str:
         lender = profile.node_id

@@ -58,8 +58,12 @@ class ModelService:
         profile = ModelProfile(
             request.name, request.api, url, request.model, tokens, self._members.own_id, shared_key
         )
-        await self._keep(profile, key, request.key_variable, lent=True)
-        await self._store.write(lambda transaction: self._save(transaction, profile))
+        await self._hide(request.key_variable)
+        if request.share:
+            await self._share(profile)
+        else:
+            await self._keep(profile, key, lent=True)
+            await self._store.write(lambda transaction: self._save(transaction, profile))
         return await self._store.read(lambda db: self._info(db, profile))
 
     @handler
@@ -76,14 +80,14 @@ class ModelService:
         if (endpoint := self._access.endpoint(profile)) is None:
             holder = self._members.name_of(profile.node_id)
             raise OperitError("NO_KEY", f"This device has no key for {profile.name}. Share it from {holder}.")
-        shared = replace(profile, shared_key=endpoint.key)
-        await self._store.write(lambda transaction: self._save(transaction, shared))
+        await self._share(replace(profile, shared_key=endpoint.key))
 
     @handler
     async def set_key(self, request: SetModelKey, context: Context) -> None:
         profile = await self._find(request.name)
         lent = profile.node_id == self._members.own_id
-        await self._keep(profile, _clean_key(request.key), request.key_variable, lent=lent)
+        await self._hide(request.key_variable)
+        await self._keep(profile, _clean_key(request.key), lent=lent)
 
     @handler
     async def remove(self, request: RemoveModel, context: Context) -> None:
@@ -106,9 +110,17 @@ class ModelService:
     async def _find(self, name: str | None) -> ModelProfile:
         return await self._store.read(lambda db: require_model(db, name))
 
-    async def _keep(self, profile: ModelProfile, key: str, variable: str | None, *, lent: bool) -> None:
+    async def _hide(self, variable: str | None) -> None:
         if variable:
             await self._hide_variable(variable)
+
+    async def _share(self, profile: ModelProfile) -> None:
+        await self._store.write(lambda transaction: self._save(transaction, profile))
+        # A copy kept here would go on being used after another device had replaced or removed the key.
+        if profile.name in self._access.keys.value:
+            await self._access.forget_key(profile.name)
+
+    async def _keep(self, profile: ModelProfile, key: str, *, lent: bool) -> None:
         await self._access.keys.update(lambda keys: keys | {profile.name: KeptKey(profile.url, key, lent)})
 
     def _save(self, transaction: Transaction, profile: ModelProfile) -> None:

@@ -1,5 +1,6 @@
 """Whose key is used, and where it goes."""
 
+import pytest
 import trio
 
 from operit.api.chats import SetChatModel
@@ -8,6 +9,7 @@ from operit.api.settings import AddModel, ListModels, RemoveModel, SetModelKey, 
 from operit.api.space import Leave
 from operit.api.turns import Send
 from tests.sim.model import say, script, switch, work
+from tests.sim.simulation import MODEL_URL
 
 
 def callers(sim):
@@ -74,6 +76,20 @@ async def test_a_shared_key_syncs_and_leaves_every_disk_when_it_is_removed(sim):
     await sim.settle(laptop, server)
     assert await server(ListModels()) == []
     assert not server.holds("secret-key") and not laptop.holds("secret-key")
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+async def test_a_shared_key_is_replaced_from_any_device_also_where_it_was_added(sim, at_once):
+    laptop, server = await sim.line("laptop", "server", share=at_once)
+    if not at_once:
+        await laptop(ShareModel("scripted"))
+        await sim.settle(laptop, server)
+    await server(AddModel("scripted", "openai", MODEL_URL, "scripted", "new-key", share=True))
+    await sim.settle(laptop, server)
+
+    await laptop.turn(await laptop.new_chat(), say("ok"))
+
+    assert callers(sim) == [("laptop", "new-key")] and not laptop.holds("secret-key")
 
 
 async def test_a_device_that_has_left_is_told_that_it_needs_a_key(sim):
