@@ -177,6 +177,12 @@ def read_turn(db: Connection, last: Entry, from_depth: int, limit: int) -> list[
     return list(load(db, _line(twigs, last.id)[:limit]))
 
 
+def has_rival_entries(db: Connection, chat: str, turn: str, depth: int) -> bool:
+    """A device restored from a backup can run its part of a turn a second time, under the same version."""
+    query = f"SELECT count(*) > 1 {_OF_TURN} AND depth = ? AND id NOT LIKE ?"
+    return bool(db.execute(query, (turn, chat, depth, f"{RECOVERED}%")).fetchone()[0])
+
+
 def apply_entry(db: Connection, entry: Entry, source: Source) -> None:
     mark = fingerprint(source.body)
     rank = (entry.generation, entry.operation_id, entry.depth)

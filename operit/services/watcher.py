@@ -7,7 +7,7 @@ import trio
 
 from operit.agent.transcript import CANCELLED, Tail, Transcript
 from operit.api.turns import TurnEvent
-from operit.data.entries import Entry, Finished, last_of_turn, read_turn
+from operit.data.entries import Entry, Finished, has_rival_entries, last_of_turn, read_turn
 from operit.data.turns import is_cancelled
 from operit.journal.sessions import SessionStore, StepStarted, event_of
 from operit.link.dispatch import Emit
@@ -26,6 +26,11 @@ _ENTRIES_PER_READ = 32
 
 SUPERSEDED = Finished(
     "interrupted", "SUPERSEDED", "The chat went on without this turn, after a takeover or a move."
+)
+RAN_TWICE = Finished(
+    "interrupted",
+    "SUPERSEDED",
+    "A device restored from a backup ran part of this turn again. See `operit chat show`.",
 )
 NEVER_STARTED = Finished(
     "interrupted", "INTERRUPTED", "The turn stopped as it changed device. Go on with `operit chat resume`."
@@ -56,6 +61,7 @@ class TurnWatcher:
         self._sessions = sessions
         self._tail: Tail | None = None
         self._offset = 0
+        self._last_told: str | None = None  # an entry's id
 
     async def run(self) -> None:
         """Until the turn ends. Raises `Transition` if it goes on elsewhere."""
@@ -69,6 +75,8 @@ class TurnWatcher:
                 start_by = None
                 continue
             entries, last, binding = await self._store.read(self._read)
+            if entries and not await self._leads_on(entries[0]):
+                return await self._emit(self._narrator.ending(RAN_TWICE, self._node_id))
             await self._tell(entries)
             if last.depth >= self._narrator.cursor.depth:
                 continue
@@ -88,6 +96,16 @@ class TurnWatcher:
         if (last := last_of_turn(db, self._chat, self._turn)) is None:
             raise bad_cursor() if binding.node_id == self._node_id else go_to(binding, self._store)
         return read_turn(db, last, self._narrator.cursor.depth, _ENTRIES_PER_READ), last, binding
+
+    async def _leads_on(self, entry: Entry) -> bool:
+        """From what the watcher has seen. A cursor holds only a depth, which two lines can share."""
+        if self._last_told:
+            return entry.parent == self._last_told
+        cursor = self._narrator.cursor
+        seen = cursor.depth if cursor.reasoning or cursor.text or cursor.facts else cursor.depth - 1
+        return seen < 0 or not await self._store.peek(
+            partial(has_rival_entries, chat=self._chat, turn=self._turn, depth=seen)
+        )
 
     async def _ending(self, last: Entry, binding: Binding, *, overdue: bool) -> Finished | None:
         """Of a turn that isn't running here, and has no entry that ends it. None while it may yet start."""
@@ -141,3 +159,4 @@ class TurnWatcher:
         for entry in entries:
             for event in self._narrator.committed(entry):
                 await self._emit(event)
+            self._last_told = entry.id

@@ -7,6 +7,7 @@ import trio
 
 from operit.api.files import RemoveFiles
 from operit.api.space import AssignRole, Ping
+from operit.api.turns import Attach
 from operit.link.errors import OperitError
 from operit.link.supervise import outliving
 from tests.sim.model import say, switch, work
@@ -68,3 +69,26 @@ async def test_a_node_whose_store_will_not_open_hands_a_turn_to_another_and_not_
         assert (await turn.rest()).reply == "ok"
         with pytest.raises(OperitError, match="could not be opened"):
             await phone(RemoveFiles("files/notes"))
+
+
+async def test_a_watcher_is_not_spliced_onto_the_other_line_of_a_turn_that_a_restore_ran_twice(sim):
+    laptop, server, phone = await sim.line("laptop", "server", "phone")
+    chat, backup = await laptop.new_chat(), server.back_up()
+    turn = laptop.begin(chat, switch("server"), work("build", 1), switch("phone"), say("ok"))
+    await turn.until("handoff")
+    await trio.sleep(0.005)  # it has started on the server, whose model has yet to answer
+    sim.cable(laptop, server).cut()
+    await trio.sleep(2)
+    await server.crash()
+    server.restore(backup)
+    sim.cable(server, phone).cut()
+    sim.cable(laptop, server).mend()
+    await server.start()
+    second_run = await turn.until("tool_call", 2)
+    sim.cable(server, phone).mend()
+    await trio.sleep(20)
+
+    resumed = await laptop.watch(Attach(chat, second_run.cursor)).rest()
+
+    assert [(event.event, event.code) for event in resumed.events] == [("turn_finished", "SUPERSEDED")]
+    assert (await laptop.watch(Attach(chat)).rest()).of("turn_finished")
