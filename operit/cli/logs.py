@@ -41,6 +41,7 @@ def start_logging(identity: Identity, *, to_file: bool, verbose: bool) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("operit").setLevel(logging.DEBUG if verbose else logging.INFO)
     logging.getLogger("zeroconf").setLevel(logging.ERROR)  # it warns, with a traceback, of every lost address
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)  # it quotes a server's stray lines, with a traceback
     logging.raiseExceptions = False  # a full disk or a closed terminal loses lines, and nothing else
 
 

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -10,6 +11,7 @@ import httpx2
 import mcp_types as types
 import msgspec
 from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.session import MessageHandlerFnT
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -20,6 +22,7 @@ from operit.api.messages import Image, ToolSpec
 from operit.host.reading import MAX_IMAGE_BYTES, image_type
 from operit.host.toolkit import clipped
 from operit.host.tools import ToolResult
+from operit.link.errors import ungrouped
 
 MAX_TOOLS = 256  # of one server
 MAX_DESCRIPTION_CHARACTERS = 4_000
@@ -70,6 +73,28 @@ async def open_session(
         if isinstance(message, types.ToolListChangedNotification):
             tools_changed()
 
+    connect = partial(_client, server, variables, folder, errors, notice)
+    async with AsyncExitStack() as stack:
+        # The newer way opens with a probe, which many servers ignore for its whole 10 s, or die of.
+        try:
+            with ungrouped():
+                client = await stack.enter_async_context(connect("legacy"))
+        except MCPError as error:
+            if error.code == types.CONNECTION_CLOSED:
+                raise
+            client = await stack.enter_async_context(connect("auto"))
+        yield Session(client)
+
+
+@asynccontextmanager
+async def _client(
+    server: McpServer,
+    variables: Mapping[str, str],
+    folder: Path,
+    errors: TextIO,
+    notice: MessageHandlerFnT,
+    mode: str,
+) -> AsyncIterator[Client]:
     async with AsyncExitStack() as stack:
         if server.url is None:
             program, *arguments = server.command
@@ -87,8 +112,8 @@ async def open_session(
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=server.headers, timeout=None))
             transport = streamable_http_client(server.url, http_client=http)
         about = types.Implementation(name="operit", version=__version__)
-        async with Client(transport, client_info=about, message_handler=notice) as client:
-            yield Session(client)
+        async with Client(transport, client_info=about, message_handler=notice, mode=mode) as client:
+            yield client
 
 
 def _converted(result: types.CallToolResult) -> ToolResult:

@@ -57,6 +57,7 @@ def test_mcp_import(laptop):
     servers = {"mcpServers": {"demo": {"command": sys.executable, "args": [str(MCP_SERVER)]}}}
     laptop("mcp", "import", "-", stdin="\ufeff" + json.dumps(servers, indent=1).replace("\n", "\r\n"))
     eventually(lambda: [it["state"] for it in laptop("mcp", "list")] == ["ready"])
+    assert "stray line" not in (laptop.workspace.parent / "node.log").read_text()
     laptop("mcp", "remove", "demo")
     assert laptop.says("mcp", "list") == "There are no MCP servers.\n"
 

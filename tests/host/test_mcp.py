@@ -45,6 +45,11 @@ async def test_tools_are_listed_and_called(device, monkeypatch):
         assert "not run" in (await device.raw("mcp__test__echo", broken)).output
 
 
+async def test_a_server_that_refuses_the_handshake_is_reached_the_newer_way(device):
+    await device.host.mcp.add([McpServer("new", (*SERVER.command, "--new-only"))])
+    assert await device.ok("mcp__new__echo", text="hi") == "hi"
+
+
 async def test_new_tools_are_noticed(device):
     await device.host.mcp.add([SERVER])
     await device.ok("mcp__test__grow")

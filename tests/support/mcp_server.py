@@ -7,6 +7,7 @@ import sys
 from http.server import BaseHTTPRequestHandler
 
 PNG = b"\x89PNG\r\n\x1a\n-"
+NEW = "2026-07-28"  # the first version with no handshake
 TOOLS = ["echo", "variable", "pid", "picture", "refuse", "crash", "hang", "grow", "dotted.name"]
 
 
@@ -42,6 +43,13 @@ def call(name, arguments):
 
 def reply(request):
     match request["method"]:
+        case "initialize" if "--new-only" in sys.argv:
+            error = {"code": -32022, "message": "too old", "data": {"supported": [NEW], "requested": "old"}}
+            return json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error})
+        case "server/discover" if "--new-only" in sys.argv:
+            result = {"supportedVersions": [NEW], "capabilities": {"tools": {}}}
+        case "server/discover" if __name__ == "__main__":
+            sys.exit("expected initialize")
         case "initialize":
             about = {"name": "test", "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
@@ -57,6 +65,8 @@ def reply(request):
             return json.dumps(
                 {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "no"}}
             )
+    if "--new-only" in sys.argv:
+        result |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     return json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result})
 
 
@@ -74,6 +84,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    print("Ready, says a stray line.", flush=True)
     for line in sys.stdin:
         if "id" in (request := json.loads(line)):
             print(reply(request), flush=True)
