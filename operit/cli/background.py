@@ -15,6 +15,7 @@ import operit
 from operit.access.home import Home, Identity
 from operit.access.local import read_endpoint
 from operit.api.node import GetStatus, Status, StopNode
+from operit.api.space import GetTopology
 from operit.cli.output import Output
 from operit.client.connection import connect
 from operit.host.daemon import first_line_of_detached, wait_for_exit
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 START_SECONDS = 30
 STOP_SECONDS = 30
+LINKING_SECONDS = 2
 _RETRY_SECONDS = 0.1
 # Never the user's folder: Python would import from it, and the node would keep it in use.
 NODE_FOLDER = Path(operit.__file__).parents[1]
@@ -130,6 +132,15 @@ async def is_running(identity: Identity) -> bool:
         return False
 
 
+async def let_links_come_up(node: Caller) -> None:
+    """A node that has only just started would call every other device unreachable."""
+    with trio.move_on_after(LINKING_SECONDS):
+        while True:
+            if all(device.reachable for device in (await node.call(GetTopology())).nodes):
+                return
+            await trio.sleep(_RETRY_SECONDS)
+
+
 @asynccontextmanager
 async def reach_node(identity: Identity, out: Output) -> AsyncIterator[Caller]:
     async with AsyncExitStack() as stack:
@@ -145,6 +156,7 @@ async def reach_node(identity: Identity, out: Output) -> AsyncIterator[Caller]:
                     f"listening on {address}. `{out.program} stop` ends it."
                 )
             node = await stack.enter_async_context(connect(identity))
+            await let_links_come_up(node)
         if (release := read_endpoint(identity).release) != operit.__version__:
             out.warn(
                 f"The node runs version {release}, and this command is {operit.__version__}. "
