@@ -53,6 +53,8 @@ class Route(msgspec.Struct, frozen=True):
     unreachable: Literal["take_over", "answer_here"]
     # (service, request, last item or None) -> the request that goes on after a transition or a lost link.
     resume: Callable[[Any, Any, Any], Method] | None = None
+    # (item) -> whether none can follow it, so that a link lost after it needs no resuming.
+    is_last: Callable[[Any], bool] | None = None
 
 
 def handler(function: H) -> H:

@@ -61,6 +61,11 @@ class _Journey:
     def may_take_over(self) -> bool:
         return self.route.unreachable == "take_over" and self.last_item is None and self.maybe_at is None
 
+    @property
+    def is_complete(self) -> bool:
+        last = self.last_item and decode(self.last_item, self._request.declaration.item)
+        return bool(last and self.route.is_last and self.route.is_last(last))
+
     def request_for(self, target: str) -> Method:
         """A node knows a request that it has had before. Any other might run it a second time."""
         if self.route.resume is None or (self.last_item is None and self.maybe_at in (None, target)):
@@ -170,6 +175,8 @@ class BindingFollower:
                     journey.last_item, journey.troubled_since = reply.value, math.inf
                     await journey.upstream.send(encode(reply))
         except OperitError as error:
+            if journey.is_complete:
+                return Done(raw(None))
             if error.code in UNDELIVERED:
                 return None
             if error.code != LINK_LOST:

@@ -47,6 +47,10 @@ def require_binding(db: Connection, chat: str) -> Binding:
     raise OperitError("UNKNOWN_CHAT", "That chat has been deleted, or hasn't synced here yet.")
 
 
+def _is_ending(event: TurnEvent) -> bool:
+    return event.event == "turn_finished"
+
+
 class TurnService:
     def __init__(
         self, members: Members, store: Store, executors: Executors, sessions: SessionStore, world: World
@@ -85,16 +89,16 @@ class TurnService:
     def _reattached(self, request: Attach, last: TurnEvent | None) -> Attach:
         return replace(request, after=last.cursor) if last else request
 
-    @routed(Route("chat", _identify, "take_over", _continued))
+    @routed(Route("chat", _identify, "take_over", _continued, _is_ending))
     async def send(self, request: Send, context: Context, emit: Emit[TurnEvent]) -> None:
         message = Message("user", request.text, request.images)
         await self._run(request.chat, request.turn_id, message, context, emit, queue=request.queue)
 
-    @routed(Route("chat", _identify, "take_over", _continued))
+    @routed(Route("chat", _identify, "take_over", _continued, _is_ending))
     async def resume(self, request: Resume, context: Context, emit: Emit[TurnEvent]) -> None:
         await self._run(request.chat, request.turn_id, None, context, emit, queue=False)
 
-    @routed(Route("chat", _resolve, "answer_here", _reattached))
+    @routed(Route("chat", _resolve, "answer_here", _reattached, _is_ending))
     async def attach(self, request: Attach, context: Context, emit: Emit[TurnEvent]) -> None:
         after = request.after
         cursor = Cursor.parse(after) if after else Cursor(await self._latest_turn(request.chat))

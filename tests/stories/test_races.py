@@ -10,6 +10,7 @@ from operit.api.space import AssignRole, Ping
 from operit.api.turns import Attach
 from operit.link.errors import OperitError
 from operit.link.supervise import outliving
+from operit.services.watcher import TurnWatcher
 from tests.sim.model import say, switch, work
 
 
@@ -92,3 +93,20 @@ async def test_a_watcher_is_not_spliced_onto_the_other_line_of_a_turn_that_a_res
 
     assert [(event.event, event.code) for event in resumed.events] == [("turn_finished", "SUPERSEDED")]
     assert (await laptop.watch(Attach(chat)).rest()).of("turn_finished")
+
+
+async def test_a_link_that_breaks_after_a_turn_has_ended_adds_no_second_ending(sim, monkeypatch):
+    async def linger(watcher, run=TurnWatcher.run):
+        await run(watcher)
+        await trio.sleep(1)
+
+    laptop, server = await sim.line("laptop", "server")
+    await laptop.turn(chat := await laptop.new_chat(), switch("server"), say("moved"))
+    monkeypatch.setattr(TurnWatcher, "run", linger)
+    monkeypatch.setattr("operit.sync.exchange.Exchange._deliver", lambda *_: trio.sleep_forever())
+    turn = laptop.begin(chat, say("ok"))
+    await turn.until("turn_finished")
+
+    sim.cable(laptop, server).cut()
+
+    assert (await turn.rest()).status == "completed" and len(turn.of("turn_finished")) == 1
