@@ -31,6 +31,12 @@ async def connect(identity: Identity) -> AsyncIterator[Caller]:
                 node_is_well = error.code in _LOST and await _answers(node)
                 raise
     except OperitError as error:
+        if error.code == LINK_LOST and node_is_well:
+            raise OperitError(
+                LINK_LOST,
+                f"The way to another device broke before this had finished. {error} "
+                "See `operit nodes`, and check what was done before you try again.",
+            ) from error
         if error.code not in _LOST or node_is_well:
             raise
         raise OperitError(

@@ -21,6 +21,7 @@ def test_a_folder_travels_without_what_git_ignores_and_overwrites_nothing(laptop
     assert server.refuses("file", "get", "site", copy) == "WOULD_OVERWRITE"
     assert server("file", "get", "site", copy, "--force")["written"] == 1
     assert (copy / "index.html").read_text() == "hello"
+    assert server("file", "get", "site/index.html", tmp_path)["path"] == str(tmp_path / "index.html")
     assert server("file", "remove", "site")["removed"] == 2
 
 

@@ -63,10 +63,11 @@ async def get(node: Caller, out: Output, name: str, path: Path, force: bool) -> 
     place = _place(name)
     if not (files := await gather(node, ListFiles(place))):
         raise _not_found(name)
-    path = Path(absolute(path))
+    path = folder = Path(absolute(path))
     if files[0].path == place and path.is_dir():  # as `cp` does
-        place = place.rpartition("/")[0]
-    plan = plan_download(files, place, path, force=force)
+        place, _, own_name = place.rpartition("/")
+        path = folder / own_name
+    plan = plan_download(files, place, folder, force=force)
     await download(node, out, plan)
     same = f"; {len(files) - len(plan):,} already the same" if len(plan) < len(files) else ""
     out.done(
