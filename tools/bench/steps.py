@@ -25,16 +25,24 @@ READS: list[Step] = [("read_file", {"path": f"{number % 2}.txt"}) for number in 
 async def run(folder: Path) -> None:
     with timing_model() as model:
         short, long = [await _langgraph(model, folder, length) for length in (0, LONG_HISTORY)]
+        async with line_of(*named(folder, "alone")) as nodes:
+            await _compare_steps("tool step", model, nodes, short, long)
         async with line_of(*named(folder, "laptop", "relay", "server")) as nodes:
-            await add_model(model, *nodes)
-            _write_files(nodes[0].identity.workspace)
-            for length, theirs, target in ((0, short, 1 / 3), (LONG_HISTORY, long, 1 / 10)):
-                ours = await step_ms(model, nodes, READS, length)
-                report.compare(f"tool step, {length} messages", ours, "ms", "LangGraph", theirs, target)
+            await _compare_steps("tool step, syncing to two more", model, nodes, short, long)
             for length in (0, LONG_HISTORY):
                 work = f"handoff over two hops, {length} messages"
                 ours = await handoff_ms(model, nodes, length)
                 report.compare(work, ours, "ms", "LangGraph's local step", short, 1)
+
+
+async def _compare_steps(
+    work: str, model: Model, nodes: tuple[Node, ...], short: float | None, long: float | None
+) -> None:
+    await add_model(model, *nodes)
+    _write_files(nodes[0].identity.workspace)
+    for length, theirs, target in ((0, short, 1 / 3), (LONG_HISTORY, long, 1 / 10)):
+        ours = await step_ms(model, nodes, READS, length)
+        report.compare(f"{work}, {length} messages", ours, "ms", "LangGraph", theirs, target)
 
 
 async def add_model(model: Model, *nodes: Node) -> None:
