@@ -72,7 +72,7 @@ class LogFile:
     def append(self, events: Sequence[Envelope]) -> range:
         """The bytes that the events took. They are with the OS on return, but not yet on disk."""
         data = b"".join(map(_encode, events))
-        with open(self.path, "a+b", opener=_open_private) as file:
+        with open(self.path, "a+b", opener=open_private) as file:
             offset = file.seek(0, os.SEEK_END)
             file.seek(max(offset - 1, 0))
             if file.read(1) not in (b"", b"\n"):
@@ -158,7 +158,7 @@ def _encode(event: Envelope) -> bytes:
     return data
 
 
-def _open_private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
     try:
         return os.open(path, flags, 0o600)
     except FileNotFoundError:

@@ -86,6 +86,7 @@ class Transaction:
         self.erased: set[str] = set()
         self._registry = registry
         self._own_log = own_log
+        self._old_frontier = state.frontier
         (self._last_row,) = db.execute("SELECT coalesce(max(row), 0) FROM changes").fetchone()
 
     @contextmanager
@@ -148,10 +149,9 @@ class Transaction:
         if advanced := self.advance.clock:
             rows = [(name, sequence, self.advance.stamp) for name, sequence in advanced.items()]
             self.db.executemany("REPLACE INTO logs VALUES (?, ?, ?)", rows)
+        if self.advance.frontier.keys() != self._old_frontier.keys():
             self.db.execute("DELETE FROM frontier")
-            self.db.executemany(
-                "INSERT INTO frontier VALUES (?)", [(name,) for name in self.advance.frontier]
-            )
+            self.db.executemany("INSERT INTO frontier VALUES (?)", zip(self.advance.frontier))
 
     def _apply_received(self, kind: str, source: Source) -> None:
         if kind not in self._registry.appliers:
