@@ -65,6 +65,7 @@ class Announcer:
         self._inbox, self._messages = trio.open_memory_channel[Heard | None](_INBOX_SIZE)
         self._announced: tuple[str, ...] | None = None
         self._announced_at = -math.inf
+        self._number = 0
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -154,8 +155,9 @@ class Announcer:
 
     def _announce(self, linked: tuple[str, ...], at_least: int) -> None:
         policy, now = self._policy.value, trio.current_time()
-        # Starting from the time, a new run seldom has to be shown its old numbers.
-        number = at_least or int(self._world.now() * 1000)
+        # Starting from the time, a new run seldom has to be shown its old numbers. This run never is, so it
+        # counts on from its last, also in a Space that it has come back to after the clock was set back.
+        number = self._number = max(self._number + 1, at_least or int(self._world.now() * 1000))
         announcement = Announcement(policy.space_id, self._run_id, number, 3 * cycle_seconds(policy), linked)
         self._table.hear(self._key.sign(ANNOUNCEMENT, encode(announcement)), math.inf, "", policy, now)
         self._announced, self._announced_at = linked, now

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from operit.api.files import RemoveFiles
-from operit.api.space import AssignRole, Ping
+from operit.api.space import Approve, AssignRole, Join, Leave, Ping
 from operit.api.turns import Attach
 from operit.link.errors import OperitError
 from operit.link.supervise import outliving
@@ -110,3 +110,18 @@ async def test_a_link_that_breaks_after_a_turn_has_ended_adds_no_second_ending(s
     sim.cable(laptop, server).cut()
 
     assert (await turn.rest()).status == "completed" and len(turn.of("turn_finished")) == 1
+
+
+async def test_a_device_that_rejoins_after_its_clock_was_set_back_is_reached(sim):
+    laptop, server = await sim.device("laptop"), await sim.device("server")
+    server.skew = 3600
+    await server.restart()
+    await sim.join(server, laptop)
+    await server(Leave())
+    await trio.sleep(1)
+    server.world.skew = 0
+
+    await server(Join(laptop.id))
+    await sim.eventually(lambda: laptop(Approve(server.id)))
+
+    await sim.eventually(lambda: laptop.reaches(server), seconds=10)
