@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 from weakref import WeakValueDictionary
 
 import filelock
@@ -34,7 +35,7 @@ class Locker:
             if waiting.cancelled_caught:
                 raise _timed_out(key) from None
         try:
-            with open(self._path(key), "ab", buffering=0, opener=open_private) as file:
+            with self._open(key) as file:
                 # Waiting in a thread could be neither cancelled nor timed on Trio's clock.
                 while not filelock.lock_descriptor(file.fileno(), blocking=False):
                     if trio.current_time() >= deadline:
@@ -54,6 +55,9 @@ class Locker:
 
     def ids(self, kind: str) -> set[str]:
         return {path.stem.removeprefix(f"{kind}-") for path in self._folder.glob(f"{kind}-*.lock")}
+
+    def _open(self, key: str) -> BinaryIO:
+        return open(self._path(key), "ab", buffering=0, opener=open_private)
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key.replace(':', '-')}.lock"

@@ -1,6 +1,8 @@
 """A turn's move from one node to another: asking beforehand, and starting it there afterwards."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from sqlite3 import Connection
 
 from operit.agent.surroundings import Destination
@@ -13,13 +15,18 @@ from operit.host.tools import Host
 from operit.journal.audit import Audit
 from operit.link.dispatch import Context, handler
 from operit.link.errors import OperitError
-from operit.link.messages import Binding
+from operit.link.messages import Binding, RouteContext
 from operit.link.methods import Call, method
 from operit.routing.follower import BindingFollower, audit_binding
 from operit.services.members import Members
 from operit.services.model_access import ModelAccess
 from operit.store.bindings import read_binding
+from operit.store.operations import Clock, Operation
+from operit.store.pages import read_page
 from operit.store.store import Store
+
+_CARRIED_OPERATIONS = 8
+_CARRIED_BYTES = 64 << 10
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +44,7 @@ class StartContinuation(Call[None]):
 
     chat: str
     turn: str
+    operations: Sequence[Operation] = ()  # what the target lacks beyond the route's clock
 
 
 class Handoffs:
@@ -55,6 +63,7 @@ class Handoffs:
         self._host = host
         self._models = models
         self._audit = audit
+        self._last_prepared: tuple[int, Clock] = (0, {})  # this node's position and frontier then
 
     def topology(self) -> Topology:
         return self._members.topology()
@@ -66,6 +75,7 @@ class Handoffs:
         self._members.require_runner(node_id)
         binding = await self._store.peek(lambda db: read_binding(db, chat))
         route = self._store.route_to(binding) if binding else None
+        self._last_prepared = self._store.state.position, dict(self._store.state.frontier)
         try:
             destination = await self._members.caller(node_id).call(Prepare(chat), route)
         except OperitError as error:
@@ -76,11 +86,27 @@ class Handoffs:
 
     async def hand_over(self, continuation: Continuation, binding: Binding) -> None:
         audit_binding(self._audit, binding, "handoff")
+        with suppress(OperitError):
+            if await self._start_at_once(continuation, binding):
+                return
         request = StartContinuation(continuation.chat, continuation.turn)
         try:
             await self._follower.deliver(request, self._store.route_to(binding))
         except OperitError as error:
             log.warning("Could not start a turn on %s. %s", self._members.name_of(binding.node_id), error)
+
+    async def _start_at_once(self, continuation: Continuation, binding: Binding) -> bool:
+        """Send the little that is new along with the request. Sync would commit it on every hop first."""
+        (position, frontier), newest = self._last_prepared, self._store.state.position
+        if newest - position > _CARRIED_OPERATIONS:
+            return False
+        page = await self._store.peek(lambda db: read_page(db, {}, position, _CARRIED_BYTES))
+        if page.position < newest or sum(page.sizes) > _CARRIED_BYTES:
+            return False
+        self._members.require_runner(binding.node_id)
+        request = StartContinuation(continuation.chat, continuation.turn, page.operations)
+        await self._members.caller(binding.node_id).call(request, RouteContext(binding, frontier))
+        return True
 
     @handler
     async def answer_prepare(self, request: Prepare, context: Context) -> Destination:

@@ -1,5 +1,6 @@
 """Running a chat. Each of these requests is first routed to the node that the chat is bound to."""
 
+from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
 from typing import TypeVar
@@ -26,6 +27,7 @@ from operit.services.handoff import StartContinuation
 from operit.services.members import Members
 from operit.services.watcher import START_SECONDS, SUPERSEDED, TurnWatcher, go_to
 from operit.store.bindings import read_binding
+from operit.store.operations import Operation
 from operit.store.store import Store
 from operit.store.transaction import Transaction
 
@@ -130,7 +132,9 @@ class TurnService:
 
     @handler
     async def start(self, request: StartContinuation, context: Context) -> None:
-        await self._start_if_due(request.chat, request.turn, context)
+        if request.operations:
+            self._members.require_runner(context.origin)  # so it stores, and may send them
+        await self._start_if_due(request.chat, request.turn, context, request.operations)
 
     async def _run(
         self,
@@ -192,16 +196,20 @@ class TurnService:
             return None
         return Continuation(chat, turn, *binding.version)
 
-    async def _start_if_due(self, chat: str, turn: str, context: Context) -> None:
+    async def _start_if_due(
+        self, chat: str, turn: str, context: Context, carried: Sequence[Operation] = ()
+    ) -> None:
         def record_start(transaction: Transaction) -> Continuation | None:
+            self._members.require_runner(self._own_id)
+            for operation in carried:
+                transaction.receive(operation)
             if due := self._due(transaction.db, chat, turn):
-                self._members.require_runner(self._own_id)
                 self._executors.check_room()
                 save_continuation(transaction.db, due)
             return due
 
         async with self._starting:
-            if not await self._store.peek(partial(self._due, chat=chat, turn=turn)):
+            if not carried and await self._store.peek(partial(self._due, chat=chat, turn=turn)) is None:
                 return  # the other half of the handoff came first
             if continuation := await self._store.write(record_start):
                 self._executors.start(continuation, context.previous_hop)

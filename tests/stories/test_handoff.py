@@ -9,6 +9,7 @@ from operit.api.chats import MoveChat
 from operit.api.journals import QueryAudit
 from operit.api.space import AssignRole
 from operit.api.turns import Attach, Send
+from operit.sync.exchange import Exchange
 from tests.sim.model import call, say, script, switch, together, work
 
 
@@ -166,3 +167,24 @@ async def test_losing_the_right_to_execute_stops_a_turn_and_another_device_resum
     assert (await turn.rest()).status == "interrupted"
     assert (await server.begin(chat, say("no")).rest()).status == "FORBIDDEN"
     assert (await laptop.turn(chat, work("b"), say("ok"))).of("takeover")[0].source == server.id
+
+
+@pytest.mark.parametrize("size", [10, 200_000])
+async def test_a_switch_carries_what_is_new_if_it_is_little_and_else_leaves_it_to_sync(
+    sim, monkeypatch, size
+):
+    async def take_a_second(self, *arguments, deliver=Exchange._deliver):
+        await trio.sleep(1)
+        await deliver(self, *arguments)
+
+    laptop, _, _ = await sim.line("laptop", "relay", "server")
+    monkeypatch.setattr(Exchange, "_deliver", take_a_second)
+    monkeypatch.setattr("operit.sync.service._PUSH_WAIT_SECONDS", 60)
+    step = together(switch("server"), work("x" * size))
+    sim.model.intercept = lambda request: request.machine == "laptop" and step
+    turn = laptop.begin(await laptop.new_chat())
+    await turn.until("handoff")
+    switched_at = trio.current_time()
+
+    assert (await turn.rest()).status == "completed"
+    assert (sim.model.requests[-1].at - switched_at < 1) == (size == 10)
