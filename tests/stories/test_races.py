@@ -124,4 +124,5 @@ async def test_a_device_that_rejoins_after_its_clock_was_set_back_is_reached(sim
     await server(Join(laptop.id))
     await sim.eventually(lambda: laptop(Approve(server.id)))
 
-    await sim.eventually(lambda: laptop.reaches(server), seconds=10)
+    await trio.sleep(300)  # until what it announced before it left has expired
+    assert await laptop.reaches(server)
