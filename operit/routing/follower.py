@@ -15,7 +15,7 @@ from operit.journal.audit import Audit
 from operit.link.caller import request_for
 from operit.link.codec import decode, encode, raw
 from operit.link.dispatch import Context, Endpoint
-from operit.link.errors import LINK_LOST, NODE_UNREACHABLE, OperitError
+from operit.link.errors import FORBIDDEN, LINK_LOST, NODE_UNREACHABLE, OperitError
 from operit.link.messages import Binding, Channel, Done, Failed, Item, Moved, Reply, Request, RouteContext
 from operit.link.methods import Call, Method
 from operit.routing.forwarder import UNDELIVERED
@@ -217,6 +217,8 @@ class BindingFollower:
 
         with trio.move_on_after(_CATCH_UP_SECONDS):
             await self._barrier.catch_up()
+        if not self.can_run_on(self._reach.own_id):  # or it would take over from itself, without end
+            raise OperitError(FORBIDDEN, "This device may no longer run chats. Send it from another.")
         if binding := await self._store.write(compare_and_write):
             log.info("Took %s over from %s", binding.key, self._spaces.name_of(expected.node_id))
             audit_binding(self._audit, binding, "takeover")

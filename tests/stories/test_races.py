@@ -126,3 +126,17 @@ async def test_a_device_that_rejoins_after_its_clock_was_set_back_is_reached(sim
 
     await trio.sleep(300)  # until what it announced before it left has expired
     assert await laptop.reaches(server)
+
+
+async def test_a_device_that_may_no_longer_run_chats_takes_none_over(sim):
+    admin, laptop, server = await sim.line("admin", "laptop", "server")
+    await laptop.turn(chat := await laptop.new_chat(), switch("server"), say("moved"))
+    await sim.settle(admin, laptop, server)
+    await server.crash()
+    turn = laptop.begin(chat, say("never"))
+    await trio.sleep(1)  # it is waiting for the server to come back
+
+    await admin(AssignRole(laptop.id, "relay"))
+
+    assert (await turn.rest()).status == "FORBIDDEN"
+    assert await laptop.bound(chat) == server.id
