@@ -46,18 +46,26 @@ class Ledger:
         self.disks_failed = False
         self.policy_touched = False
         self.counts = Counter()
+        self._restores = []  # (the overwritten disk, all disks just afterwards)
         self._marks = itertools.count(1)
 
     def new_mark(self, chat=None):
         return f"<{self.chats.get(chat, 'm')}:{next(self._marks)}>"
 
+    def owed_writes(self):
+        """Decided at the end, since a send is noted when its stream ends, which may be after a restore."""
+        return [
+            write
+            for write in self.writes
+            if not any(
+                write.mark in before and not any(write.mark in disk for disk in disks)
+                for before, disks in self._restores
+            )
+        ]
+
     def forgive_restore(self, before, devices):
         """A backup has replaced a disk that held `before`. What only that disk had is gone for good."""
         disks = [Contents(device) for device in devices]
-        self.writes = [
-            write
-            for write in self.writes
-            if write.mark not in before or any(write.mark in disk for disk in disks)
-        ]
+        self._restores.append((before, disks))
         self.deleted -= before.erased.difference(*(disk.erased for disk in disks))
         self.overwritten_entries |= before.entries()

@@ -180,7 +180,7 @@ async def check_data(survey):
                 body = (device.identity.runtime / "blobs" / file.digest).read_bytes()
                 require(hashlib.sha256(body).hexdigest() == file.digest, "convergence", f"{file} is damaged")
         _check_writes_shown(ledger, group, data, [disks[device] for device in group], blobs)
-    for write in ledger.writes:
+    for write in ledger.owed_writes():
         kept = write.scope in ledger.maybe_deleted or any(write.mark in disk for disk in disks.values())
         require(kept, "writes", f"{write.mark} was acknowledged, and is on no disk")
     for scope in sorted(ledger.deleted):
@@ -190,7 +190,7 @@ async def check_data(survey):
 def _check_writes_shown(ledger, group, data, disks, blobs):
     shown = repr(data)
     erased = set().union(*(disk.erased for disk in disks))
-    for write in ledger.writes:
+    for write in ledger.owed_writes():
         if write.scope in erased:
             holders = [device for device in group if device.holds(write.mark)]
             require(not holders, "deletion", f"{write.mark} was deleted, and is on the disk of {holders}")
