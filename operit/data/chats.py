@@ -6,7 +6,8 @@ from sqlite3 import Connection
 from msgspec.structs import replace
 
 from operit.api.chats import ChatSummary
-from operit.data.entries import Entry, Id, Time, apply_entry
+from operit.data.entries import Entry, Id, Time
+from operit.data.indexing import apply_entries, apply_entry
 from operit.link.codec import decode
 from operit.link.errors import OperitError
 from operit.store.bindings import bind
@@ -159,4 +160,5 @@ CHATS = Domain(
     appliers={Chat: _apply_chat, Entry: apply_entry},
     fingerprints=lambda db: (a + b for a, b in db.execute("SELECT creation, fingerprint FROM chats")),
     erase=("DELETE FROM chats WHERE id = :scope", "DELETE FROM entries WHERE chat = :scope"),
+    run_appliers={Entry: apply_entries},
 )

@@ -8,6 +8,7 @@ from operit.data.chats import Chat, create_chat, read_chat
 from operit.data.entries import Entry
 from operit.link.codec import encode
 from operit.link.errors import PROTOCOL_ERROR, OperitError
+from operit.store.operations import CHANGE_OVERHEAD_BYTES
 from operit.store.transaction import Transaction, is_erased
 
 _OPERATION_BYTES = 256 << 10
@@ -34,19 +35,33 @@ def import_part(transaction: Transaction, part: ChatPart, node_id: str) -> Impor
 
 def add_messages(transaction: Transaction, chat: str, messages: Iterable[StoredMessage]) -> int:
     added = 0
-    entries = _new_entries(transaction, chat, messages)
-    entry = next(entries, None)
-    while entry:
+    for entries in _in_batches(_new_entries(transaction, chat, messages)):
         with transaction.operation(chat) as writer:
-            while entry and (not writer.count or writer.size + len(encode(entry)) < _OPERATION_BYTES):
-                writer.record(entry)
-                added += 1
-                entry = next(entries, None)
+            writer.record(*entries)
+        added += len(entries)
     return added
 
 
+def _in_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    batch: list[Entry] = []
+    room = _OPERATION_BYTES
+    for entry in entries:
+        size = len(encode(entry)) + CHANGE_OVERHEAD_BYTES
+        if batch and size > room:
+            yield batch
+            batch, room = [], _OPERATION_BYTES
+        batch.append(entry)
+        room -= size
+    if batch:
+        yield batch
+
+
 def _new_entries(transaction: Transaction, chat: str, messages: Iterable[StoredMessage]) -> Iterator[Entry]:
+    made: dict[str | None, int] = {}  # their depths, since some aren't in the store yet
+
     def depth_of(entry_id: str | None) -> int | None:
+        if entry_id in made:
+            return made[entry_id]
         query = "SELECT depth FROM entries WHERE chat = ? AND id = ?"
         found = transaction.db.execute(query, (chat, entry_id)).fetchone()
         return int(found[0]) if found else None
@@ -59,5 +74,5 @@ def _new_entries(transaction: Transaction, chat: str, messages: Iterable[StoredM
             raise OperitError("BAD_IMPORT", f"The message {each.id} follows {each.parent}, which is missing.")
         # Generation 0 is below every turn's, and "main" sorts after "branch".
         version = (0, "branch" if each.on_branch else "main")
-        depth = 0 if parent_depth is None else parent_depth + 1
+        depth = made[each.id] = 0 if parent_depth is None else parent_depth + 1
         yield Entry(chat, each.id, each.parent, depth, *version, each.node_id, each.at, message=each.message)

@@ -12,7 +12,7 @@ import msgspec
 
 from operit.api.messages import Message
 from operit.link.codec import decode
-from operit.store.domain import Change, Source, fingerprint
+from operit.store.domain import Change
 from operit.store.operations import Count, Name
 
 # Ids become file names in the journals.
@@ -25,14 +25,6 @@ RECOVERED = "00000000"
 
 _ROWS_PER_QUERY = 500
 _OF_TURN = "FROM entries INDEXED BY entries_by_turn WHERE turn = ? AND turn != '' AND chat = ?"
-_TALLY = (
-    "UPDATE chats SET fingerprint = (fingerprint | ?2) - (fingerprint & ?2), "  # SQLite has no XOR
-    "stamp = max(stamp, ?3), updated_at = max(updated_at, ?4)"
-)
-_TALLY_AS_HEAD = (
-    f"{_TALLY}, generation = ?5, operation_id = ?6, depth = ?7, head = ?8 "
-    "WHERE id = ?1 AND (?5, ?6, ?7, ?8) > (generation, operation_id, depth, head)"
-)
 _OUTDONE = """
 SELECT id FROM entries a WHERE chat = ?1 AND id >= ?2 AND id < ?2 || 'g' AND EXISTS (
     SELECT 1 FROM entries WHERE chat = ?1 AND parent = a.parent AND operation_id = a.operation_id AND id != a.id
@@ -181,26 +173,6 @@ def has_rival_entries(db: Connection, chat: str, turn: str, depth: int) -> bool:
     """A device restored from a backup can run its part of a turn a second time, under the same version."""
     query = f"SELECT count(*) > 1 {_OF_TURN} AND depth = ? AND id NOT LIKE ?"
     return bool(db.execute(query, (turn, chat, depth, f"{RECOVERED}%")).fetchone()[0])
-
-
-def apply_entry(db: Connection, entry: Entry, source: Source) -> None:
-    mark = fingerprint(source.body)
-    rank = (entry.generation, entry.operation_id, entry.depth)
-    row = (entry.chat, entry.id, entry.parent, entry.turn, *rank, mark, source.row, entry.message is not None)
-    if not db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
-        # An imported copy has met its original, or another copy. Every node keeps the same one.
-        query = "SELECT generation, operation_id, depth, fingerprint FROM entries WHERE chat = ? AND id = ?"
-        held = db.execute(query, row[:2]).fetchone()
-        if (*rank, mark) <= held:
-            return
-        db.execute("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        mark ^= held[-1]
-    # Nearly every entry becomes its chat's head, and then one statement is enough.
-    tally = (entry.chat, mark, source.stamp, entry.at)
-    if not db.execute(_TALLY_AS_HEAD, (*tally, *rank, entry.id)).rowcount:
-        db.execute(f"{_TALLY} WHERE id = ?1", tally)
-    if entry.queued_id:
-        db.execute("UPDATE queued SET delivered = 1 WHERE chat = ? AND id = ?", (entry.chat, entry.queued_id))
 
 
 def _head_id(db: Connection, chat: str) -> str | None:

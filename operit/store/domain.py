@@ -1,6 +1,6 @@
 """What a synced domain gives the store: its tables, and how each kind of change applies to them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import blake2b
 from sqlite3 import Connection
 from typing import Any, ClassVar
@@ -32,6 +32,8 @@ class Domain(msgspec.Struct, frozen=True):
     fingerprints: Callable[[Connection], Iterable[int]]
     # Statements that drop all that belongs to `:scope`.
     erase: tuple[str, ...] = ()
+    # For a kind that comes in long runs. It does what the applier would do for each, and refuses none.
+    run_appliers: Mapping[type[Change], Callable[[Connection, Sequence[tuple[Any, Source]]], None]] = {}
 
 
 def fingerprint(data: bytes) -> int:

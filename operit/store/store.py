@@ -87,8 +87,7 @@ class Store:
     async def record(self, *changes: Change, scope: str = "") -> None:
         def record_all(transaction: Transaction) -> None:
             with transaction.operation(scope) as writer:
-                for change in changes:
-                    writer.record(change)
+                writer.record(*changes)
 
         await self.write(record_all)
 

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from sqlite3 import Connection
 
 from operit.link.codec import decode, encode
@@ -55,6 +57,9 @@ class Registry:
         self.appliers = {
             shape.kind: (shape, apply) for domain in domains for shape, apply in domain.appliers.items()
         }
+        self.run_appliers = {
+            shape.kind: apply for domain in domains for shape, apply in domain.run_appliers.items()
+        }
 
 
 class Writer:
@@ -68,14 +73,15 @@ class Writer:
         self._transaction = transaction
         self._operation = operation
 
-    def record(self, change: Change) -> None:
-        body = encode(change)
-        self.size += len(body) + CHANGE_OVERHEAD_BYTES
-        if self.size > MAX_OPERATION_BYTES:
-            raise operation_too_large(self.size)
-        self.count += 1
-        # Decoding it as a peer will keeps this node from holding what the others would skip.
-        self._transaction.apply(change.kind, self._transaction.keep(change.kind, body, self._operation))
+    def record(self, *changes: Change) -> None:
+        for kind, run in groupby(changes, key=attrgetter("kind")):
+            bodies = list(map(encode, run))
+            self.size += sum(map(len, bodies)) + CHANGE_OVERHEAD_BYTES * len(bodies)
+            if self.size > MAX_OPERATION_BYTES:
+                raise operation_too_large(self.size)
+            self.count += len(bodies)
+            # Decoding them as a peer will keeps this node from holding what the others would skip.
+            self._transaction.apply(kind, self._transaction.keep(kind, bodies, self._operation))
 
 
 class Transaction:
@@ -119,8 +125,8 @@ class Transaction:
         size = CHANGE_OVERHEAD_BYTES + sum(len(body) + CHANGE_OVERHEAD_BYTES for _, body in changes)
         if size > MAX_OPERATION_BYTES:
             raise operation_too_large(size)
-        for kind, body in changes:
-            self._apply_received(kind, self.keep(kind, body, operation))
+        for kind, run in groupby(changes, key=itemgetter(0)):
+            self._apply_received(kind, self.keep(kind, [body for _, body in run], operation))
         self._log(operation, len(changes), size)
 
     def apply_newly_known(self) -> None:
@@ -133,17 +139,22 @@ class Transaction:
             f"WHERE u.kind IN ({marks}) ORDER BY row",
             known,
         ):
-            self._apply_received(kind, Source(*source))
+            self._apply_received(kind, [Source(*source)])
         self.db.executemany("DELETE FROM unapplied WHERE kind = ?", [(kind,) for kind in known])
 
-    def keep(self, kind: str, body: bytes, operation: Operation) -> Source:
-        self._last_row += 1
-        self.db.execute("INSERT INTO changes VALUES (?, ?, ?)", (self._last_row, kind, body))
-        return Source(self._last_row, operation.scope, operation.stamp, operation.log, body)
+    def keep(self, kind: str, bodies: Sequence[bytes], operation: Operation) -> list[Source]:
+        rows = [(row, kind, body) for row, body in enumerate(bodies, self._last_row + 1)]
+        self.db.executemany("INSERT INTO changes VALUES (?, ?, ?)", rows)
+        self._last_row += len(rows)
+        return [Source(row, operation.scope, operation.stamp, operation.log, body) for row, _, body in rows]
 
-    def apply(self, kind: str, source: Source) -> None:
+    def apply(self, kind: str, sources: Sequence[Source]) -> None:
         shape, apply = self._registry.appliers[kind]
-        apply(self.db, decode(source.body, shape), source)
+        run = [(decode(source.body, shape), source) for source in sources]
+        if apply_run := self._registry.run_appliers.get(kind):
+            return apply_run(self.db, run)
+        for change, source in run:
+            apply(self.db, change, source)
 
     def save_clock(self) -> None:
         if advanced := self.advance.clock:
@@ -153,16 +164,20 @@ class Transaction:
             self.db.execute("DELETE FROM frontier")
             self.db.executemany("INSERT INTO frontier VALUES (?)", zip(self.advance.frontier))
 
-    def _apply_received(self, kind: str, source: Source) -> None:
+    def _apply_received(self, kind: str, sources: Sequence[Source]) -> None:
         if kind not in self._registry.appliers:
-            row = (source.row, kind, source.scope, source.stamp, source.log)
-            self.db.execute("INSERT INTO unapplied VALUES (?, ?, ?, ?, ?)", row)
-            return
-        try:
-            self.apply(kind, source)
-        except OperitError as error:
-            # Refusing it would stop this log for good; every node skips it alike.
-            log.warning("Kept but skipped a malformed %s change from log %s: %s", kind, source.log, error)
+            rows = [(each.row, kind, each.scope, each.stamp, each.log) for each in sources]
+            self.db.executemany("INSERT INTO unapplied VALUES (?, ?, ?, ?, ?)", rows)
+            return None
+        if kind in self._registry.run_appliers:
+            with suppress(OperitError):  # one can't be read, and none has been applied
+                return self.apply(kind, sources)
+        for source in sources:
+            try:
+                self.apply(kind, [source])
+            except OperitError as error:
+                # Refusing it would stop this log for good; every node skips it alike.
+                log.warning("Kept but skipped a malformed %s change from log %s: %s", kind, source.log, error)
 
     def _log(self, operation: Operation, change_count: int, size: int) -> None:
         self.advance.add(operation)

@@ -7,14 +7,18 @@ from functools import partial
 
 import pytest
 
+from operit.data.chats import Chat
 from operit.data.domains import DOMAINS
+from operit.data.entries import Entry
 from operit.data.settings import CONFIG
+from operit.link.codec import encode
 from operit.link.errors import OperitError
 from operit.link.world import World
 from operit.store import pages
 from operit.store.bindings import bind, read_binding
 from operit.store.domain import Change, Domain
 from operit.store.local import open_control_store
+from operit.store.operations import Operation
 from operit.store.pages import PAGE_BYTES, first_missing, read_page
 from operit.store.store import open_store
 from operit.sync.schedule import MESSAGE_BYTES, messages_of
@@ -143,6 +147,33 @@ async def test_any_order_of_writes_erasures_and_exchanges_converges(opened, seed
     ]
     assert views[0] == views[1] == views[2]
     assert views[0][0] and len({await store.digest() for store in stores}) == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_a_run_of_entries_has_the_effect_of_each_by_itself(opened, seed):
+    def state(db):
+        entries = db.execute("SELECT chat, id, generation, fingerprint FROM entries ORDER BY 1, 2").fetchall()
+        return entries, db.execute(
+            "SELECT id, head, fingerprint, updated_at FROM chats ORDER BY 1"
+        ).fetchall()
+
+    chance = random.Random(seed)
+    chats = [("chat", encode(Chat(name * 24, 0))) for name in "ab"]
+    entries = [  # few ids, so that copies meet within a run and across runs
+        Entry(chance.choice("aaab") * 24, f"{place:024x}", None, place, chance.randrange(3), "op", at=at)
+        for at, place in enumerate(chance.choices(range(12), k=60))
+    ]
+    changes = [("chat.entry", encode(entry)) for entry in entries]
+    changes.insert(chance.randrange(60), ("chat.entry", encode("malformed")))
+    states = []
+    for length in (1, 7, 100):
+        runs = [chats, *(changes[start : start + length] for start in range(0, len(changes), length))]
+        store = await opened(f"runs of {length}")
+        await store.receive([Operation("log", n, n, {}, "", run) for n, run in enumerate(runs, 1)])
+        states.append(await store.read(state))
+        chance.shuffle(changes)
+    assert states[0] == states[1] == states[2]
+    assert len(states[0][0]) == len({(entry.chat, entry.id) for entry in entries})
 
 
 async def test_a_full_disk_refuses_the_write_whole_and_the_store_goes_on(opened):
