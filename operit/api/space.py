@@ -103,7 +103,7 @@ class PeerSync(msgspec.Struct, frozen=True):
 
 
 class SyncStatus(msgspec.Struct, frozen=True):
-    digest: str | None  # None on a node without storage
+    digest: str | None  # None on a node without storage, or if it wasn't asked for
     peers: list[PeerSync]
     missing_files: int  # bodies that haven't arrived yet
 
@@ -209,4 +209,4 @@ class Recover(Call[Recovery]):
 
 @method("sync.status")
 class GetSyncStatus(Call[SyncStatus]):
-    pass
+    digest: bool = True  # working it out reads a row of every chat

@@ -69,7 +69,8 @@ class StatusService:
         policy = self._reach.policy.value
         others = [node for node in policy.members if node != self._reach.own_id and policy.stores(node)]
         peers = [self._progress_of(node_id, stored) for node_id in others]
-        return SyncStatus(await stored.store.digest(), peers, stored.bodies.missing)
+        digest = await stored.store.digest() if request.digest else None
+        return SyncStatus(digest, peers, stored.bodies.missing)
 
     @handler
     async def stop(self, request: StopNode, context: Context) -> None:

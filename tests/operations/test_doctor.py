@@ -120,7 +120,7 @@ def test_skew_versions_and_sync_errors():
     (versions,) = checks.check_versions(STATUS, [replace(DESKTOP, version="9.0")])
     assert (versions.state, "my desktop 9.0" in versions.detail) == ("warning", True)
     failing = PeerSync("b", "desktop", True, True, 0, 0, 0, False, None, "The disk is full.")
-    (sync,) = checks.check_sync(SyncStatus("digest", [failing], 0))
+    (sync,) = checks.check_sync(SyncStatus("digest", [failing], 0), stores=True)
     assert (sync.state, sync.detail) == ("fault", "With desktop: The disk is full.")
 
 

@@ -86,7 +86,7 @@ class Node:
         await until(lambda: admin.reaches(self))
 
     async def is_caught_up(self) -> bool:
-        peers = (await self.client.call(GetSyncStatus())).peers
+        peers = (await self.client.call(GetSyncStatus(digest=False))).peers
         return bool(peers) and all(peer.complete for peer in peers)
 
     async def fill(self, chats: range, length: int) -> None:

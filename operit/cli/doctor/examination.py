@@ -46,7 +46,7 @@ async def _examine_node(node: Caller, findings: list[Finding], try_models: bool)
     findings += space.check_membership(status, devices, pairings, peers)
     findings += space.check_admins(devices, await node.call(ListRoles()))
     with _noting_failure("sync", findings):
-        findings += space.check_sync(await node.call(GetSyncStatus()))
+        findings += space.check_sync(await node.call(GetSyncStatus(digest=False)), stores=status.storage)
     names = {each.node_id: each.name for each in pairings} | {each.node_id: each.name for each in devices}
     findings += space.check_clocks(names, peers)
 

@@ -92,13 +92,13 @@ def check_admins(devices: Sequence[Device], roles: Sequence[Role]) -> Iterator[F
         yield Finding("admins", "ok", f"{', '.join(admins)}.")
 
 
-def check_sync(sync: SyncStatus) -> Iterator[Finding]:
+def check_sync(sync: SyncStatus, *, stores: bool) -> Iterator[Finding]:
     if failing := [peer for peer in sync.peers if peer.reachable and peer.last_error]:
         for peer in failing:
             remedy = "`operit sync status` shows progress. Run `operit doctor` there too."
             yield Finding("sync", "fault", f"With {peer.name}: {peer.last_error}", remedy)
     else:
-        yield Finding("sync", "ok", "No errors." if sync.digest else "This device stores nothing.")
+        yield Finding("sync", "ok", "No errors." if stores else "This device stores nothing.")
     if sync.missing_files:
         detail = f"{count(sync.missing_files, 'shared file')} not here yet."
         yield Finding("sync", "warning", detail, "Bring the device that added them online: `operit nodes`.")
