@@ -1,6 +1,8 @@
 """A tool's arguments are one struct: its docstring and fields are what the model is shown."""
 
 import inspect
+from collections.abc import Mapping
+from functools import cache
 from typing import TypeVar
 
 import msgspec
@@ -22,9 +24,14 @@ def spec_of(name: str, struct_type: type[msgspec.Struct]) -> ToolSpec:
     return ToolSpec(name, description, msgspec.json.encode(schema).decode())
 
 
+@cache  # msgspec evaluates the annotations each time
+def fields_of(struct_type: type[msgspec.Struct]) -> Mapping[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(struct_type)}
+
+
 def parse_arguments(call: ToolCall, struct_type: type[A]) -> A:
     """Lenient about spelling, as in "30" for 30, and strict about meaning: no field is ignored."""
-    fields = {field.encode_name: field for field in msgspec.structs.fields(struct_type)}
+    fields = fields_of(struct_type)
     # Some servers send nothing at all for a tool that takes nothing.
     given = parse_object(call) if fields or call.arguments.strip() else {}
     expected = f"It takes: {', '.join(fields) or 'nothing'}."

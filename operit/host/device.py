@@ -11,7 +11,7 @@ import trio
 
 from operit.api.messages import ToolCall, ToolSpec
 from operit.host.approvals import Approvals
-from operit.host.arguments import parse_arguments, parse_object, spec_of
+from operit.host.arguments import fields_of, parse_arguments, parse_object, spec_of
 from operit.host.catalogue import TOOLS
 from operit.host.environment import Environment
 from operit.host.gate import Attempt, Gate
@@ -178,7 +178,7 @@ def _describe(tool: Tool, arguments: msgspec.Struct, action: Action, folder: Pat
     lines = [f"{tool.name} in {folder}: {subject}" if tool.access == "command" else f"{tool.name} {subject}"]
     lines += [
         f"{field.name}: {clipped(str(given[field.name]), PREVIEW_CHARACTERS)}"
-        for field in msgspec.structs.fields(arguments)
+        for field in fields_of(type(arguments)).values()
         if field.name != tool.subject and given[field.name] != field.default
     ]
     return "\n".join(lines)

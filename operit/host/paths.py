@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
@@ -26,9 +26,9 @@ class Fence:
 
     def __init__(self, closed: Iterable[str]) -> None:
         self.closed = tuple(closed)
-        self._identities = {found for path in self.closed if (found := _identity(Path(path)))}
+        self._identities = {found for path in self.closed if (found := _identity(path))}
 
-    def bars(self, path: Path) -> bool:
+    def bars(self, path: Path | str) -> bool:
         """Whether this very path is closed. `check` also looks above it."""
         return str(path) in self.closed or _identity(path) in self._identities
 
@@ -37,7 +37,7 @@ class Fence:
             raise refusal
 
     def refusal(self, resolved: Path) -> OperitError | None:
-        if not any(self.bars(path) for path in (resolved, *resolved.parents)):
+        if not any(map(self.bars, _upwards(resolved))):
             return None
         return OperitError(
             FORBIDDEN,
@@ -46,9 +46,17 @@ class Fence:
         )
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _upwards(path: Path | str) -> Iterator[str]:
+    """It, and each folder above it. As text, since making a `Path` of each costs more than looking at it."""
+    text, below = os.fspath(path), None
+    while text != below:
+        yield text
+        text, below = os.path.dirname(text), text
+
+
+def _identity(path: Path | str) -> tuple[int, int] | None:
     with suppress(OSError, ValueError):
-        status = path.stat()
+        status = os.stat(path)
         # Some network drives number every file 0.
         return (status.st_dev, status.st_ino) if status.st_ino else None
     return None
@@ -57,20 +65,19 @@ def _identity(path: Path) -> tuple[int, int] | None:
 def resolve(folder: Path, text: str) -> Path:
     if "\0" in text:
         raise OperitError("BAD_PATH", "A path can't hold a NUL character. Remove it.")
-    path = folder / os.path.expanduser(text)  # noqa: PTH111 (Path's own raises on an unknown user)
+    path = folder / os.path.expanduser(text)  # Path's own raises on an unknown user
     # Merely resolving a Windows network path contacts that host, before anyone has been asked.
     if path.drive.startswith("\\\\") and path.drive != folder.drive:
         raise OperitError("BAD_PATH", f"{text} is a network or device path. Map it to a drive letter.")
-    resolved = Path(os.path.realpath(path))
+    resolved = os.path.realpath(path)
     # At a loop `realpath` gives up, and leaves any links after it in place.
-    if any(os.path.islink(part) for part in (resolved, *resolved.parents)):  # noqa: PTH114 (never raises)
+    if any(map(os.path.islink, _upwards(resolved))):
         raise OperitError("BAD_PATH", f"{text} leads through a loop of symbolic links. Use the real path.")
-    return resolved
+    return Path(resolved)
 
 
 def holds_home(folder: Path) -> bool:
-    home = Path(os.path.realpath(Path.home()))
-    return any(Fence([str(folder)]).bars(path) for path in (home, *home.parents))
+    return any(map(Fence([str(folder)]).bars, _upwards(os.path.realpath(Path.home()))))
 
 
 def in_git_folder(relative: Path) -> bool:

@@ -110,6 +110,8 @@ class Projects:
         return path
 
     def _instructions(self, folder: Path) -> str:
+        if not os.path.lexists(folder / "AGENTS.md"):
+            return ""
         try:
             path = resolve(folder, "AGENTS.md")
             # Nobody is asked before this is read, and a cloned repository can link to any file.

@@ -1,9 +1,7 @@
 """The tools that run commands and look after them. Each arguments struct describes its tool."""
 
 import re
-from collections.abc import Mapping
 from itertools import accumulate
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -12,9 +10,9 @@ import trio
 from operit.api.tasks import Task
 from operit.host.output import Output
 from operit.host.tasks import Tasks
-from operit.host.tools import Job, Note, ToolResult
+from operit.host.toolkit import Use, tool
+from operit.host.tools import Note, ToolResult
 from operit.journal.tasks import Launch, output_of
-from operit.link.errors import OperitError
 
 DEFAULT_TIMEOUT_SECONDS = 120
 SHOWN_TAIL_CHARACTERS = 8000
@@ -58,15 +56,12 @@ class StopTask(msgspec.Struct, frozen=True):
     task_id: str
 
 
-async def run_shell(
-    tasks: Tasks, arguments: RunShell, job: Job, folder: Path, environment: Mapping[str, str]
-) -> ToolResult:
+@tool("run_shell", "command", subject="command")
+async def run_shell(arguments: RunShell, use: Use) -> ToolResult:
+    job = use.job
     timeout = arguments.timeout or (None if arguments.background else DEFAULT_TIMEOUT_SECONDS)
-    launch = Launch(str(folder), timeout, job.turn_id, job.origin_node_id, job.previous_hop)
-    try:
-        command = tasks.start(arguments.command, job.chat_id, launch, environment)
-    except OperitError as error:
-        return ToolResult(False, error.message)
+    launch = Launch(str(use.folder), timeout, job.turn_id, job.origin_node_id, job.previous_hop)
+    command = use.tasks.start(arguments.command, job.chat_id, launch, await use.environment())
     try:
         await command.started()
         await job.tell(Note("task_started", command.task.task_id))
@@ -82,38 +77,31 @@ async def run_shell(
     return ToolResult(task.state == "completed", _with_status(_excerpt(command.output, task), task))
 
 
-async def read_task(tasks: Tasks, arguments: ReadTask, job: Job) -> ToolResult:
-    try:
-        task = await tasks.find(arguments.task_id, job.chat_id)
-        page = await tasks.logs.read_from(task, arguments.offset, _PAGE_EVENTS)
-        totals = accumulate(len(output_of(event)) for event in page.events)
-        fitting = max(sum(total <= PAGE_CHARACTERS for total in totals), 1)
-        if fitting < len(page.events):
-            page = await tasks.logs.read_from(task, arguments.offset, fitting)
-        more = (await tasks.logs.read_from(task, page.next, 1)).events
-    except OperitError as error:
-        return ToolResult(False, error.message)
+@tool("read_task", "own")
+async def read_task(arguments: ReadTask, use: Use) -> str:
+    task, logs = await use.tasks.find(arguments.task_id, use.job.chat_id), use.tasks.logs
+    page = await logs.read_from(task, arguments.offset, _PAGE_EVENTS)
+    totals = accumulate(len(output_of(event)) for event in page.events)
+    fitting = max(sum(total <= PAGE_CHARACTERS for total in totals), 1)
+    if fitting < len(page.events):
+        page = await logs.read_from(task, arguments.offset, fitting)
+    more = (await logs.read_from(task, page.next, 1)).events
     rest = f"Read on from offset {page.next}." if more or not task.finished else "That is the end."
-    return ToolResult(True, _with_status("".join(map(output_of, page.events)), task, rest))
+    return _with_status("".join(map(output_of, page.events)), task, rest)
 
 
-async def wait_task(tasks: Tasks, arguments: WaitTask, job: Job) -> ToolResult:
-    try:
-        task = await tasks.find(arguments.task_id, job.chat_id)
-        with trio.move_on_after(arguments.timeout):
-            task = await tasks.wait(task)
-        return ToolResult(task.state not in ("failed", "killed"), await _latest(tasks, task))
-    except OperitError as error:
-        return ToolResult(False, error.message)
+@tool("wait_task", "own")
+async def wait_task(arguments: WaitTask, use: Use) -> ToolResult:
+    task = await use.tasks.find(arguments.task_id, use.job.chat_id)
+    with trio.move_on_after(arguments.timeout):
+        task = await use.tasks.wait(task)
+    return ToolResult(task.state not in ("failed", "killed"), await _latest(use.tasks, task))
 
 
-async def stop_task(tasks: Tasks, arguments: StopTask, job: Job) -> ToolResult:
-    try:
-        task = await tasks.find(arguments.task_id, job.chat_id)
-        task = await tasks.cancel(task, "The agent stopped it.", "agent")
-        return ToolResult(True, await _latest(tasks, task))
-    except OperitError as error:
-        return ToolResult(False, error.message)
+@tool("stop_task", "own")
+async def stop_task(arguments: StopTask, use: Use) -> str:
+    task = await use.tasks.find(arguments.task_id, use.job.chat_id)
+    return await _latest(use.tasks, await use.tasks.cancel(task, "The agent stopped it.", "agent"))
 
 
 def without_task_id(result: str) -> str:

@@ -7,6 +7,7 @@ import trio
 
 from operit.host import output, processes
 from operit.host.shell import ReadTask, StopTask, WaitTask, read_task, stop_task, wait_task, without_task_id
+from operit.link.errors import OperitError
 from tests.support.journals import full_disk, is_running, open_device
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
@@ -64,9 +65,9 @@ async def test_the_model_can_page_through_all_that_was_left_out(tmp_path):
         assert "left out" in (await device.shell("seq 20000")).output
         task_id, offset, pages = device.notes[-1].id, [0], []
         while offset:
-            result = await read_task(device.tasks, ReadTask(task_id[:8], int(offset[0])), device.job())
-            pages.append(re.sub(r"\[Task .*", "", result.output))
-            offset = re.findall(r"from offset (\d+)", result.output)
+            page = await device.call(read_task, ReadTask(task_id[:8], int(offset[0])))
+            pages.append(re.sub(r"\[Task .*", "", page))
+            offset = re.findall(r"from offset (\d+)", page)
     assert max(map(len, pages)) < 17_000
     assert "".join(pages).replace("\n", "") == "".join(str(n + 1) for n in range(20000))
 
@@ -95,7 +96,7 @@ async def test_stopping_ends_the_whole_tree_however_stubborn(tmp_path, monkeypat
         task = await device.background(command)
         pids = list(map(int, re.findall(r"\d+", await device.output(task, until="ready"))))
         assert list(map(is_running, pids)) == [True] * 3
-        assert "killed" in (await stop_task(device.tasks, StopTask(task.task_id), device.job())).output
+        assert "killed" in await device.call(stop_task, StopTask(task.task_id))
         assert list(map(is_running, pids)) == [False] * 3
 
 
@@ -115,9 +116,9 @@ async def test_a_foreground_command_dies_with_its_caller(tmp_path):
 async def test_waiting_gives_up_without_ending_the_task(tmp_path):
     async with open_device(tmp_path) as device:
         task = await device.background("until [ -e go ]; do sleep 0.01; done; echo done")
-        assert "running" in (await wait_task(device.tasks, WaitTask(task.task_id, 0.01), device.job())).output
+        assert "running" in (await device.call(wait_task, WaitTask(task.task_id, 0.01))).output
         (tmp_path / "go").touch()
-        result = await wait_task(device.tasks, WaitTask(task.task_id), device.job())
+        result = await device.call(wait_task, WaitTask(task.task_id))
     assert result.ok and result.output == f"done\n[Task {task.task_id}: completed, exit code 0.]"
 
 
@@ -127,18 +128,17 @@ async def test_waiting_gives_up_without_ending_the_task(tmp_path):
 async def test_another_chats_task_is_out_of_reach(tmp_path, tool, arguments):
     async with open_device(tmp_path) as device:
         task = await device.background("sleep 300")
-        result = await tool(device.tasks, arguments(task.task_id), device.job("other"))
-        assert not result.ok and "no task" in result.output
+        with pytest.raises(OperitError, match="no task"):
+            await device.call(tool, arguments(task.task_id), "other")
         assert (await device.last_task()).state == "running"
 
 
-@pytest.mark.parametrize(
-    ("command", "cause"), [("echo \0", "null byte"), ("x" * 200_000, "Put it in a file")], ids=["nul", "long"]
-)
-async def test_a_command_that_cannot_start_is_a_failed_result(tmp_path, command, cause):
+async def test_a_command_that_cannot_start_says_why(tmp_path):
     async with open_device(tmp_path) as device:
-        result = await device.shell(command)
-    assert not result.ok and cause in result.output
+        result = await device.shell("echo \0")
+        assert not result.ok and "null byte" in result.output
+        with pytest.raises(OperitError, match="Put it in a file"):
+            await device.shell("x" * 200_000)
 
 
 async def test_a_disk_that_fills_spares_a_running_command_and_refuses_a_new_one(tmp_path):
@@ -146,7 +146,7 @@ async def test_a_disk_that_fills_spares_a_running_command_and_refuses_a_new_one(
         task = await device.background("until [ -e go ]; do sleep 0.01; done; echo done")
         with full_disk(room=10):
             (tmp_path / "go").touch()
-            finished = await wait_task(device.tasks, WaitTask(task.task_id), device.job())
+            finished = await device.call(wait_task, WaitTask(task.task_id))
             refused = await device.shell("touch ran")
         assert (await device.tasks.find(task.task_id)).state == "completed"
     assert finished.ok and finished.output.startswith("done\n") and "is full" in finished.output

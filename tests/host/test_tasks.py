@@ -85,7 +85,8 @@ async def test_forgetting_a_chat_stops_its_tasks_for_good(tmp_path):
         await device.background("while echo diary; do sleep 0.01; done", "gone")
         await device.tasks.forget_chat("gone")
         await device.journals.forget_chat("gone")
-        assert not (await device.shell("echo diary", "gone")).ok
+        with pytest.raises(OperitError, match="deleted"):
+            await device.shell("echo diary", "gone")
         assert await device.tasks.latest(10) == [kept]
     assert await device.journals.chats() == {"kept"}
     assert b"diary" not in all_bytes(device.runtime)
@@ -95,6 +96,7 @@ async def test_too_many_tasks_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "MAX_RUNNING_TASKS", 1)
     async with open_device(tmp_path) as device:
         task = await device.background("sleep 300")
-        assert "Stop one first" in (await device.shell("true")).output
+        with pytest.raises(OperitError, match="Stop one first"):
+            await device.shell("true")
         await device.tasks.cancel(task, "", "me")
         assert (await device.shell("true")).ok

@@ -3,13 +3,16 @@
 import errno
 import os
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from unittest import mock
 
 import psutil
 import trio
 
+from operit.host.paths import Fence
 from operit.host.shell import RunShell, run_shell
 from operit.host.tasks import Tasks
+from operit.host.toolkit import Use
 from operit.host.tools import Job
 from operit.journal.journals import Journals
 from operit.journal.lines import LogFile, wrap
@@ -84,9 +87,15 @@ class Device:
 
         return Job(chat_id, "turn", None, "origin", "laptop", "relay", tell)
 
+    async def call(self, tool, arguments, chat_id="chat"):
+        environment = partial(self._environment_for, chat_id)
+        use = Use(
+            self.job(chat_id), self.folder, self.folder, Fence([]), World(), self.tasks, None, environment
+        )
+        return await tool.run(arguments, use)
+
     async def shell(self, command, chat_id="chat", **options):
-        arguments = RunShell(command, **options)
-        return await run_shell(self.tasks, arguments, self.job(chat_id), self.folder, self.environment)
+        return await self.call(run_shell, RunShell(command, **options), chat_id)
 
     async def background(self, command, chat_id="chat"):
         await self.shell(command, chat_id, background=True)
