@@ -18,6 +18,7 @@ from operit.api.messages import Message
 from operit.data.entries import Entry, Finished, HandedOff
 from operit.data.turns import Continuation, is_cancelled, save_continuation, waiting_messages
 from operit.journal.sessions import (
+    ContinuationStarted,
     Noted,
     Reasoning,
     SessionEvent,
@@ -42,6 +43,7 @@ CANCELLED = Finished("cancelled", "CANCELLED", "The turn was cancelled.")
 FENCED = Finished(
     "interrupted", "SUPERSEDED", "This chat was moved to another device, so the turn stopped here."
 )
+_HEAD_START_SECONDS = 0.004  # for a request to go out, before the commit competes for the interpreter
 
 
 class Stopped(Exception):
@@ -87,6 +89,7 @@ class Transcript:
         self.in_tool = False
         self._committed = len(line)
         self._pieces: list[Piece] = []
+        self._journal_begun = False
         self._node_id = node_id
         self._store = store
         self._sessions = sessions
@@ -147,16 +150,20 @@ class Transcript:
 
         The reply's pieces wait for that commit, since they belong to the step after it.
         """
-        saved = trio.Event()
+        answered, saved = trio.Event(), trio.Event()
 
         async def save() -> None:
-            if len(self.line) > self._committed:
-                with trio.CancelScope(shield=True):  # a request that fails at once must not call it off
+            with trio.CancelScope(shield=True):  # a request that fails at once must not call it off
+                with trio.move_on_after(_HEAD_START_SECONDS):
+                    await answered.wait()
+                await self.begin_journal()
+                if len(self.line) > self._committed:
                     await self.checkpoint(take_queued=False)
             saved.set()
 
         async def stream(piece: Piece) -> None:
             if not saved.is_set():
+                answered.set()
                 await saved.wait()
             self._pieces.append(piece)
             await self.journal(Text(piece.text) if piece.kind == "text" else Reasoning(piece.text))
@@ -165,6 +172,14 @@ class Transcript:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(save)
                 yield stream
+                answered.set()
+
+    async def begin_journal(self) -> None:
+        """Does nothing the second time."""
+        if not self._journal_begun:
+            started = ContinuationStarted(self.continuation.turn, self.continuation.generation)
+            await self._sessions.append(self.continuation.chat, started)
+            self._journal_begun = True
 
     async def journal(self, event: SessionEvent) -> None:
         """An event of the step under way. The first one begins that step."""
@@ -245,8 +260,7 @@ class Transcript:
 
         def write(transaction: Transaction) -> T | None:
             with transaction.operation(self.continuation.chat) as writer:
-                for entry in self.line[self._committed :]:
-                    writer.record(entry)
+                writer.record(*self.line[self._committed :])
                 outcome = within(writer, pen)
             return outcome or after(transaction, pen)
 

@@ -25,8 +25,11 @@ class World:
         return await trio.to_thread.run_sync(work)
 
     async def run_brief(self, work: Callable[[], T]) -> T:
-        """Run it on the event loop: for bounded disk work with no fsync, quicker than a trip to a thread."""
-        await trio.lowlevel.checkpoint()
+        """Run it on the event loop: for bounded disk work with no fsync, quicker than a trip to a thread.
+
+        Other tasks get no turn, or a step with several of these would wait behind them as many times.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
         return work()
 
     def new_id(self) -> str:

@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
+from functools import lru_cache
 
 import httpx2
 import trio
@@ -20,6 +21,7 @@ MAX_ERROR_BYTES = 64 * 2**10
 
 # Compression would hold back the first words of a reply.
 _HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
+_parsed = lru_cache(16)(httpx2.URL)
 
 
 def new_client(*, local: bool, transport: httpx2.AsyncBaseTransport | None) -> httpx2.AsyncClient:
@@ -51,7 +53,7 @@ async def exchange(
 ) -> None:
     """Post `body`, and feed the response to `reply`, calling `flush` after each event."""
     try:
-        request = httpx2.Request("POST", url, headers=_HEADERS | headers, content=body)
+        request = httpx2.Request("POST", _parsed(url), headers=_HEADERS | headers, content=body)
         response = await client.send(request, stream=True)
         try:
             async with aclosing(response.aiter_bytes()) as chunks:

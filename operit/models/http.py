@@ -139,11 +139,12 @@ class HttpProvider:
 
             return new_client(local=local, transport=self._transport)
 
-        async with self._building:
-            if local not in self._clients:
-                # Importing httpx2 and loading certificates would stall every link on the node.
-                self._clients[local] = await self._world.run_blocking(build)
-            return self._clients[local]
+        if local not in self._clients:
+            async with self._building:
+                if local not in self._clients:
+                    # Importing httpx2 and loading certificates would stall every link on the node.
+                    self._clients[local] = await self._world.run_blocking(build)
+        return self._clients[local]
 
 
 def _explained(failure: Failure, endpoint: Endpoint, url: SplitResult, key: str) -> OperitError:

@@ -20,6 +20,7 @@ from operit.models.provider import Provider
 from operit.node.mesh import Mesh
 from operit.routing.follower import BindingFollower
 from operit.services.activity import ActivityService
+from operit.services.arrivals import Arrivals
 from operit.services.chats import ChatService
 from operit.services.erasure import forget_erased_chats
 from operit.services.execution import Workshop
@@ -99,19 +100,21 @@ class Storage(msgspec.Struct, frozen=True):
         sync, bodies = SyncService(mesh.reach, store, world), BodySync(mesh.reach, store, blobs, world)
         follower = BindingFollower(mesh.reach, mesh.spaces, store, sync, mesh.peers.redial, audit)
         models = ModelAccess(members, store, self.control, self.provider)
-        handoffs = Handoffs(members, follower, store, self.host, models, audit)
+        handoffs = Handoffs(members, follower, store, sync, self.host, models, audit)
         library = Library(repository, world)
         equipment = Equipment(self.host, self.device.check_rules, handoffs, library, store, audit, world)
         executors = Executors(
             Workshop(own_id, equipment, models, sessions, RecentLines(store), members.name_of),
             handoffs.hand_over,
         )
+        arrivals = Arrivals(members, store, sync, executors)
         services: list[object] = [
             sync,
             bodies,
             models,
             handoffs,
-            TurnService(members, store, executors, sessions, world),
+            arrivals,
+            TurnService(members, store, executors, arrivals, sessions, world),
             SteeringService(members, follower, store, executors, audit),
             ActivityService(store, mesh.reach, members.changed),
             ChatService(store, own_id, world),

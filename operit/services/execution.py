@@ -20,7 +20,7 @@ from operit.data.entries import Finished
 from operit.data.settings import agent_of, max_steps
 from operit.data.turns import Continuation
 from operit.host.tools import Job, Note
-from operit.journal.sessions import ContinuationEnded, ContinuationStarted, Noted, SessionStore
+from operit.journal.sessions import ContinuationEnded, Noted, SessionStore
 from operit.link.errors import OperitError, ungrouped
 from operit.link.signal import Signal
 
@@ -90,7 +90,6 @@ class Execution:
         workshop, equipment = self._workshop, self._workshop.equipment
         chat, turn = self.continuation.chat, self.continuation.turn
         transcript = await self._open()
-        await workshop.sessions.append(chat, ContinuationStarted(turn, self.continuation.generation))
         agent, project, steps = await self._store.peek(read)
         origin = next((each.started.origin for each in reversed(transcript.line) if each.started), "")
         job = Job(chat, turn, project, origin, workshop.name_of(origin), self._previous_hop, self._tell)
@@ -155,6 +154,7 @@ class Execution:
         self._workshop.lines.keep(transcript.line)
         status = transcript.ending.status if isinstance(transcript.ending, Finished) else "handed_off"
         with suppress(OperitError):  # the store has the ending, and recovery goes by the store
+            await transcript.begin_journal()
             await self._workshop.sessions.append(self.continuation.chat, ContinuationEnded(status))
 
 

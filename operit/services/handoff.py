@@ -22,11 +22,8 @@ from operit.services.members import Members
 from operit.services.model_access import ModelAccess
 from operit.store.bindings import read_binding
 from operit.store.operations import Clock, Operation
-from operit.store.pages import read_page
 from operit.store.store import Store
-
-_CARRIED_OPERATIONS = 8
-_CARRIED_BYTES = 64 << 10
+from operit.sync.service import SyncService
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +50,7 @@ class Handoffs:
         members: Members,
         follower: BindingFollower,
         store: Store,
+        sync: SyncService,
         host: Host,
         models: ModelAccess,
         audit: Audit,
@@ -60,6 +58,7 @@ class Handoffs:
         self._members = members
         self._follower = follower
         self._store = store
+        self._sync = sync
         self._host = host
         self._models = models
         self._audit = audit
@@ -82,6 +81,7 @@ class Handoffs:
             name = self._members.name_of(node_id)
             raise OperitError(error.code, f"{name} can't take the turn. {error}") from error
         self._members.require_runner(node_id)  # catching up can take long
+        self._sync.give_way()
         return destination
 
     async def hand_over(self, continuation: Continuation, binding: Binding) -> None:
@@ -97,14 +97,10 @@ class Handoffs:
 
     async def _start_at_once(self, continuation: Continuation, binding: Binding) -> bool:
         """Send the little that is new along with the request. Sync would commit it on every hop first."""
-        (position, frontier), newest = self._last_prepared, self._store.state.position
-        if newest - position > _CARRIED_OPERATIONS:
+        position, frontier = self._last_prepared
+        if (operations := await self._sync.to_carry(position, binding.node_id)) is None:
             return False
-        page = await self._store.peek(lambda db: read_page(db, {}, position, _CARRIED_BYTES))
-        if page.position < newest or sum(page.sizes) > _CARRIED_BYTES:
-            return False
-        self._members.require_runner(binding.node_id)
-        request = StartContinuation(continuation.chat, continuation.turn, page.operations)
+        request = StartContinuation(continuation.chat, continuation.turn, operations)
         await self._members.caller(binding.node_id).call(request, RouteContext(binding, frontier))
         return True
 

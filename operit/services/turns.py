@@ -1,11 +1,9 @@
 """Running a chat. Each of these requests is first routed to the node that the chat is bound to."""
 
-from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
 from typing import TypeVar
 
-import trio
 from msgspec.structs import replace
 
 from operit.agent.opening import check_can_begin, open_turn
@@ -13,21 +11,20 @@ from operit.api.messages import Message
 from operit.api.rights import EXECUTE
 from operit.api.turns import Attach, Resume, Send, TurnEvent
 from operit.data.chats import resolve_chat
-from operit.data.entries import last_of_turn, read_head
-from operit.data.turns import Continuation, Queued, last_continuation, save_continuation, turn_of_request
+from operit.data.entries import read_head
+from operit.data.turns import Continuation, Queued, last_continuation, turn_of_request
 from operit.journal.sessions import SessionStore
 from operit.link.dispatch import Context, Emit, Route, handler, routed
 from operit.link.errors import OperitError
 from operit.link.messages import Binding
 from operit.link.methods import Watch, method
 from operit.link.world import World
+from operit.services.arrivals import Arrivals
 from operit.services.events import Cursor, Narrator
 from operit.services.executors import Executors
-from operit.services.handoff import StartContinuation
 from operit.services.members import Members
-from operit.services.watcher import START_SECONDS, SUPERSEDED, TurnWatcher, go_to
+from operit.services.watcher import SUPERSEDED, TurnWatcher, go_to
 from operit.store.bindings import read_binding
-from operit.store.operations import Operation
 from operit.store.store import Store
 from operit.store.transaction import Transaction
 
@@ -55,15 +52,21 @@ def _is_ending(event: TurnEvent) -> bool:
 
 class TurnService:
     def __init__(
-        self, members: Members, store: Store, executors: Executors, sessions: SessionStore, world: World
+        self,
+        members: Members,
+        store: Store,
+        executors: Executors,
+        arrivals: Arrivals,
+        sessions: SessionStore,
+        world: World,
     ) -> None:
         self._members = members
         self._own_id = members.own_id
         self._store = store
         self._executors = executors
+        self._arrivals = arrivals
         self._sessions = sessions
         self._world = world
-        self._starting = trio.Lock()  # both halves of a handoff arrive at once, and one commit will do
 
     async def _identify(self, request: Asking) -> Asking:
         """Refuses here what any node would refuse, so that no takeover is made for nothing."""
@@ -120,7 +123,7 @@ class TurnService:
             )
 
         cursor = Cursor.parse(request.after) if request.after else Cursor(await self._store.read(find_turn))
-        await self._start_if_due(request.chat, cursor.turn, context)
+        await self._arrivals.start_if_due(request.chat, cursor.turn, context)
         narrator = Narrator(request.chat, cursor)
         try:
             await self._watch(narrator, emit)
@@ -129,12 +132,6 @@ class TurnService:
                 raise
             # The cursor is the router's own, so it is good: the chat was taken here before the turn had synced.
             await emit(narrator.ending(SUPERSEDED, self._own_id))
-
-    @handler
-    async def start(self, request: StartContinuation, context: Context) -> None:
-        if request.operations:
-            self._members.require_runner(context.origin)  # so it stores, and may send them
-        await self._start_if_due(request.chat, request.turn, context, request.operations)
 
     async def _run(
         self,
@@ -170,7 +167,7 @@ class TurnService:
             return turn
 
         self._members.require_runner(self._own_id)
-        await self._let_handoff_land(chat)
+        await self._arrivals.let_land(chat)
         accepted = await self._store.write(accept)
         if isinstance(accepted, Continuation):
             self._executors.start(accepted, context.previous_hop)
@@ -185,48 +182,6 @@ class TurnService:
         if latest and latest.running and latest.version == binding.version:
             return latest.turn if self._executors.of_turn(binding.key, latest.turn) else None
         return None
-
-    def _due(self, db: Connection, chat: str, turn: str) -> Continuation | None:
-        """The continuation that a handoff has bound to this node, unless it has been started before."""
-        last, binding = last_of_turn(db, chat, turn), read_binding(db, chat)
-        if not (last and last.handed_off and binding and binding.node_id == self._own_id):
-            return None
-        started = last_continuation(db, chat)
-        if last.handed_off.version != binding.version or (started and started.version >= binding.version):
-            return None
-        return Continuation(chat, turn, *binding.version)
-
-    async def _start_if_due(
-        self, chat: str, turn: str, context: Context, carried: Sequence[Operation] = ()
-    ) -> None:
-        def record_start(transaction: Transaction) -> Continuation | None:
-            self._members.require_runner(self._own_id)
-            for operation in carried:
-                transaction.receive(operation)
-            if due := self._due(transaction.db, chat, turn):
-                self._executors.check_room()
-                save_continuation(transaction.db, due)
-            return due
-
-        async with self._starting:
-            if not carried and await self._store.peek(partial(self._due, chat=chat, turn=turn)) is None:
-                return  # the other half of the handoff came first
-            if continuation := await self._store.write(record_start):
-                self._executors.start(continuation, context.previous_hop)
-
-    async def _let_handoff_land(self, chat: str) -> None:
-        """Between a switch and its start here the chat looks idle, and a send would push the turn aside."""
-
-        def is_due(db: Connection) -> bool:
-            head = read_head(db, chat)
-            return bool(head and head.handed_off and self._due(db, chat, head.turn))
-
-        with trio.move_on_after(START_SECONDS):
-            while True:
-                started = self._executors.changed.next()
-                if not await self._store.peek(is_due):
-                    return
-                await started.wait()
 
     async def _latest_turn(self, chat: str) -> str:
         def read(db: Connection) -> str:

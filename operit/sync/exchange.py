@@ -13,11 +13,7 @@ from operit.store.operations import Clock, Operation, count_missing
 from operit.store.pages import Page, first_missing, read_page
 from operit.store.store import Store
 from operit.sync.methods import Deliver, Delivery, GetClock, Probe
-from operit.sync.schedule import PAGES_PER_ROUND, Backoff, messages_of
-
-# A page of what has just been committed is read on the spot, which is quicker.
-_FRESH_OPERATIONS = 8
-_FRESH_BYTES = 64 << 10
+from operit.sync.schedule import FRESH_BYTES, FRESH_OPERATIONS, PAGES_PER_ROUND, Backoff, Lull, messages_of
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +37,14 @@ class PeerState(msgspec.Struct):
 
 
 class Exchange:
-    def __init__(self, peer: str, state: PeerState, caller: Caller, store: Store, world: World) -> None:
+    def __init__(
+        self, peer: str, state: PeerState, caller: Caller, store: Store, lull: Lull, world: World
+    ) -> None:
         self._peer = peer
         self._state = state
         self._caller = caller
         self._store = store
+        self._lull = lull
         self._world = world
         self._owes_completion = True
 
@@ -54,6 +53,8 @@ class Exchange:
         self._state.position = None
         probe_due = trio.current_time()
         while True:
+            if trio.current_time() < self._lull.ends_at:
+                await trio.sleep_until(self._lull.ends_at)
             change = self._store.changed.next()
             try:
                 if self._state.position is None or trio.current_time() >= probe_due:
@@ -108,8 +109,8 @@ class Exchange:
 
     async def _next_page(self, position: int) -> Page:
         query = partial(read_page, theirs=self._state.clock, position=position)
-        if self._store.state.position - position <= _FRESH_OPERATIONS:
-            return await self._store.peek(partial(query, max_bytes=_FRESH_BYTES))
+        if self._store.state.position - position <= FRESH_OPERATIONS:
+            return await self._store.peek(partial(query, max_bytes=FRESH_BYTES))
         return await self._store.read(query)
 
     async def _deliver(self, operations: list[Operation], remaining: int) -> None:

@@ -14,12 +14,12 @@ from operit.link.world import World
 from operit.routing.announcer import cycle_seconds
 from operit.routing.guard import guarded
 from operit.routing.reach import Reach
-from operit.store.operations import Clock, covers
+from operit.store.operations import Clock, Operation, covers
 from operit.store.pages import first_missing, read_page
 from operit.store.store import Store
 from operit.sync.exchange import Exchange, PeerState
 from operit.sync.methods import Deliver, Delivery, GetClock, Probe, Pull
-from operit.sync.schedule import messages_of
+from operit.sync.schedule import FRESH_BYTES, FRESH_OPERATIONS, Lull, messages_of
 
 BARRIER_STALL_SECONDS = 15
 _PUSH_WAIT_SECONDS = 0.05  # what a barrier needs is usually on its way already
@@ -53,6 +53,7 @@ class SyncService:
         self._reach = reach
         self._store = store
         self._world = world
+        self._lull = Lull()
 
     async def run(self, surroundings: Signal) -> None:
         """`surroundings` fires when the policy or the routes change."""
@@ -65,7 +66,7 @@ class SyncService:
             peer, _ = partner
             state = self.peers[peer]
             state.clock, state.complete = {}, False
-            exchange = Exchange(peer, state, self._reach.caller(peer), self._store, self._world)
+            exchange = Exchange(peer, state, self._reach.caller(peer), self._store, self._lull, self._world)
             await exchange.run(cycle_seconds(self._reach.policy.value))
 
         await run_one_each(partners, surroundings, exchange_with)
@@ -108,6 +109,24 @@ class SyncService:
         async with trio.open_nursery() as nursery:
             for peer in [source] if source else partners_of(self._reach):
                 nursery.start_soon(pull, peer)
+
+    def give_way(self) -> None:
+        """For a moment, to a request that carries its own operations."""
+        self._lull.begin(trio.current_time())
+
+    async def to_carry(self, position: int, receiver: str) -> list[Operation] | None:
+        """The operations after `position`, unless they are too much to ride on a request."""
+        newest = self._store.state.position
+        if newest - position > FRESH_OPERATIONS:
+            return None
+        page = await self._store.peek(lambda db: read_page(db, {}, position, FRESH_BYTES))
+        require_storage(self._reach, receiver)
+        return page.operations if page.position >= newest and sum(page.sizes) <= FRESH_BYTES else None
+
+    def accept_carried(self, sender: str) -> None:
+        """Raises unless it may send operations. The caller then commits them along with its own work."""
+        require_storage(self._reach, sender)
+        self.give_way()
 
     @handler
     async def probe(self, request: Probe, context: Context) -> bool:
