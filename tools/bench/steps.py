@@ -4,6 +4,8 @@ import importlib.util
 import os
 import statistics
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -14,7 +16,10 @@ from operit.api.turns import Send
 from tools.bench import report
 from tools.bench.model import Model, Step, timing_model
 from tools.bench.nodes import Node, conversation, line_of, named, settle
+from tools.bench.rounds import in_turns
 
+LANGGRAPH = importlib.util.find_spec("langgraph")
+ROUNDS = 5
 STEPS = 40
 WARM_UP = 6
 LONG_HISTORY = 1000
@@ -24,25 +29,31 @@ READS: list[Step] = [("read_file", {"path": f"{number % 2}.txt"}) for number in 
 
 async def run(folder: Path) -> None:
     with timing_model() as model:
-        short, long = [await _langgraph(model, folder, length) for length in (0, LONG_HISTORY)]
-        async with line_of(*named(folder, "alone")) as nodes:
-            await _compare_steps("tool step", model, nodes, short, long)
-        async with line_of(*named(folder, "laptop", "relay", "server")) as nodes:
-            await _compare_steps("tool step, syncing to two more", model, nodes, short, long)
-            for length in (0, LONG_HISTORY):
+        async with (
+            line_of(*named(folder, "alone")) as alone,
+            line_of(*named(folder, "laptop", "relay", "server")) as three,
+        ):
+            for nodes in (alone, three):
+                await add_model(model, *nodes)
+                _write_files(nodes[0].identity.workspace)
+            for length, target in ((0, 1 / 3), (LONG_HISTORY, 1 / 10)):
+                by_itself, syncing, theirs = await in_turns(
+                    ROUNDS,
+                    partial(step_ms, model, alone, READS, length),
+                    partial(step_ms, model, three, READS, length),
+                    LANGGRAPH and partial(_langgraph, model, folder, length),
+                )
+                report.compare(f"tool step, {length} messages", by_itself, "ms", "LangGraph", theirs, target)
+                report.compare("  while syncing to two more", syncing, "ms", "LangGraph", theirs, target)
+            *handoffs, theirs = await in_turns(
+                ROUNDS,
+                partial(handoff_ms, model, three, 0),
+                partial(handoff_ms, model, three, LONG_HISTORY),
+                LANGGRAPH and partial(_langgraph, model, folder, 0),
+            )
+            for length, ours in zip((0, LONG_HISTORY), handoffs, strict=True):
                 work = f"handoff over two hops, {length} messages"
-                ours = await handoff_ms(model, nodes, length)
-                report.compare(work, ours, "ms", "LangGraph's local step", short, 1)
-
-
-async def _compare_steps(
-    work: str, model: Model, nodes: tuple[Node, ...], short: float | None, long: float | None
-) -> None:
-    await add_model(model, *nodes)
-    _write_files(nodes[0].identity.workspace)
-    for length, theirs, target in ((0, short, 1 / 3), (LONG_HISTORY, long, 1 / 10)):
-        ours = await step_ms(model, nodes, READS, length)
-        report.compare(f"{work}, {length} messages", ours, "ms", "LangGraph", theirs, target)
+                report.compare(work, ours, "ms", "LangGraph's local step", theirs, 1)
 
 
 async def add_model(model: Model, *nodes: Node) -> None:
@@ -70,9 +81,8 @@ async def step_ms(model: Model, nodes: tuple[Node, ...], steps: list[Step], leng
     return statistics.median(model.gaps_ms()[WARM_UP:])
 
 
-async def _langgraph(model: Model, folder: Path, length: int) -> float | None:
-    if not importlib.util.find_spec("langgraph"):
-        return None
+async def _langgraph(model: Model, folder: Path, length: int) -> float:
+    folder = Path(tempfile.mkdtemp(dir=folder))
     _write_files(folder)
     model.load(READS)
     command = [sys.executable, "-m", "tools.bench.langgraph_peer", model.url, str(folder), str(length)]

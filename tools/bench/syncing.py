@@ -3,8 +3,11 @@
 import json
 import sqlite3
 import statistics
+import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -13,9 +16,11 @@ from operit.api.settings import ListConfig, SetConfig, Setting
 from operit.api.space import Approve
 from tools.bench import report
 from tools.bench.nodes import Node, line_of, named, settle, texts, until
+from tools.bench.rounds import in_turns
 from tools.bench.syncthing import PROGRAM, Syncthing, syncthing_line
 
 CHATS, LENGTH = 1000, 100
+ROUNDS = 3
 
 
 async def run(folder: Path) -> None:
@@ -23,13 +28,26 @@ async def run(folder: Path) -> None:
     report.compare(
         "a write visible two hops away", await _write_ms(folder), "ms", "Syncthing", theirs, 1 / 100
     )
-    theirs = await _syncthing_catch_up_seconds(folder) if PROGRAM else None
+    ours, theirs, floor = await in_turns(
+        ROUNDS,
+        partial(_afresh, _catch_up_seconds, folder),
+        PROGRAM and partial(_afresh, _syncthing_catch_up_seconds, folder),
+        partial(_afresh, _sqlite_seconds, folder),
+    )
+    report.compare("catching up on 100,000 messages", ours, "s", "Syncthing", theirs, 0.8)
+    print(f"{'  the floor: batched SQLite inserts':52} {floor:9.2f} s")
+
+
+async def _afresh(measure: Callable[[Path], Awaitable[float]], folder: Path) -> float:
+    with tempfile.TemporaryDirectory(dir=folder) as own:
+        return await measure(Path(own))
+
+
+async def _catch_up_seconds(folder: Path) -> float:
     old, new = named(folder, "old", "new")
     async with old.running(), new.running():
         await old.fill(range(CHATS), LENGTH)
-        ours = await catch_up_seconds(old, new)
-    report.compare("catching up on 100,000 messages", ours, "s", "Syncthing", theirs, 0.8)
-    print(f"{'  the floor: batched SQLite inserts':52} {_sqlite_seconds(folder):9.2f} s")
+        return await catch_up_seconds(old, new)
 
 
 async def catch_up_seconds(old: Node, new: Node) -> float:
@@ -87,7 +105,7 @@ async def _syncthing_catch_up_seconds(folder: Path) -> float:
         return time.perf_counter() - began
 
 
-def _sqlite_seconds(folder: Path) -> float:
+async def _sqlite_seconds(folder: Path) -> float:
     chats = [
         [(f"{chat}.{index}", str(chat), text) for index, (_, text) in enumerate(texts(LENGTH))]
         for chat in range(CHATS)

@@ -3,13 +3,15 @@
 import os
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 from operit.api.space import Ping
 from operit.link.multiplexer import MAX_PACKET_BYTES
 from tools.bench import report
-from tools.bench.bare import bare_line
-from tools.bench.nodes import line_of, named, until
+from tools.bench.bare import Bare, bare_line
+from tools.bench.nodes import Node, line_of, named, until
+from tools.bench.rounds import in_turns
 
 ROUNDS, CALLS = 5, 100
 FILE_MIB = 256
@@ -18,27 +20,38 @@ FILE_MIB = 256
 async def run(folder: Path) -> None:
     async with line_of(*named(folder, "a", "b", "c", "d")) as nodes:
         for hops in (1, 3):
-            ours, floor = [], []
             async with bare_line(hops) as bare:
-                for _ in range(ROUNDS):  # in turns, so that both meet the same noise
-                    ours += [(await nodes[0].client.call(Ping(nodes[hops].id))).rtt_ms for _ in range(CALLS)]
-                    for number in range(CALLS):
-                        began = time.perf_counter()
-                        await bare.send({"id": number, "method": "echo"})
-                        await bare.receive()
-                        floor.append(1000 * (time.perf_counter() - began))
-            medians = statistics.median(ours), statistics.median(floor)
-            report.compare(f"routed call, {hops} hop(s)", medians[0], "ms", "bare echo", medians[1], 1.5)
+                ours, floor = await in_turns(
+                    3 * ROUNDS, partial(_call_ms, nodes[0], nodes[hops]), partial(_bare_call_ms, bare)
+                )
+            report.compare(f"routed call, {hops} hop(s)", ours, "ms", "bare echo", floor, 1.5)
 
     # In both, the side that dialled sends. That is the slower way, since WebSocket masks it.
     async with line_of(*named(folder, "receiver", "sender")) as (receiver, sender):
-        await sender.put_file("large", FILE_MIB << 20)
+        ours, floor = await in_turns(ROUNDS, partial(_file_speed, sender, receiver), _bare_speed)
+    report.compare("a large file, one hop", ours, "MiB/s", "bare stack", floor, 0.6, at_least=True)
+
+
+async def _call_ms(origin: Node, target: Node) -> float:
+    return statistics.median([(await origin.client.call(Ping(target.id))).rtt_ms for _ in range(CALLS)])
+
+
+async def _bare_call_ms(bare: Bare) -> float:
+    times = []
+    for number in range(CALLS):
         began = time.perf_counter()
-        await until(lambda: receiver.has_file("large"), 0.05)
-        speed = FILE_MIB / (time.perf_counter() - began)
-    report.compare(
-        "a large file, one hop", speed, "MiB/s", "bare stack", await _bare_speed(), 0.6, at_least=True
-    )
+        await bare.send({"id": number, "method": "echo"})
+        await bare.receive()
+        times.append(1000 * (time.perf_counter() - began))
+    return statistics.median(times)
+
+
+async def _file_speed(sender: Node, receiver: Node) -> float:
+    name = os.urandom(4).hex()
+    await sender.put_file(name, FILE_MIB << 20)
+    began = time.perf_counter()
+    await until(lambda: receiver.has_file(name), 0.05)
+    return FILE_MIB / (time.perf_counter() - began)
 
 
 async def _bare_speed() -> float:
