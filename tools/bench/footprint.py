@@ -22,11 +22,12 @@ async def seconds_of(command: list[str], node: Node) -> float:
 
 
 async def run(folder: Path) -> None:
-    theirs = None
+    whole = worker = None
     if PROGRAM:
         async with syncthing_line(folder, 3) as peers:
             await trio.sleep(IDLE_SECONDS / 2)
-            theirs = peers[1].process.memory_info().rss / 1e6
+            monitor, worker = peers[1].resident_mb()
+            whole = monitor + worker
     laptop, relay, server = named(folder, "laptop", "relay", "server")
     async with line_of(laptop, relay, server):
         imports = [sys.executable, "-c", "import trio, trio_websocket, nacl.bindings, msgspec"]
@@ -50,9 +51,9 @@ async def run(folder: Path) -> None:
             carried, cpu = meter.carried - carried, sum(relay.process.cpu_times()[:2]) - cpu
             assert carried
             nursery.cancel_scope.cancel()
-        report.compare(
-            "idle node with two links, resident", relay.resident_mb(), "MB", "Syncthing", theirs, 1
-        )
+        resident = relay.resident_mb()
+        report.compare("idle node with two links, resident", resident, "MB", "Syncthing", whole, 1)
+        report.compare("  against its worker process alone", resident, "MB", "Syncthing", worker, 1)
         report.bound("idle node with two links, CPU", 100 * cpu / IDLE_SECONDS, "%", 0.5)
         report.bound("idle link, TCP payload both ways", carried / IDLE_SECONDS, "B/s", 200)
 

@@ -43,7 +43,7 @@ class Syncthing:
         self.files = folder / "files"
         self.files.mkdir(parents=True)
         self._home, self._gui, self._address = folder / "home", _free_address(), f"tcp://{_free_address()}"
-        self._environment = {**os.environ, "HOME": str(folder), "STMONITORED": "1", "STNOUPGRADE": "1"}
+        self._environment = {**os.environ, "HOME": str(folder), "STNOUPGRADE": "1"}
         self._neighbours: list[str] = []
         generate = [PROGRAM, "generate", "--no-port-probing", "--home", self._home]
         subprocess.run(generate, env=self._environment, check=True, capture_output=True)
@@ -69,7 +69,7 @@ class Syncthing:
             stderr=subprocess.DEVNULL,
         )
         try:
-            self.process = psutil.Process(process.pid)
+            self._process = psutil.Process(process.pid)
             await until(answers)
             await self._share()
             yield self
@@ -77,6 +77,10 @@ class Syncthing:
             process.terminate()
             with trio.CancelScope(shield=True):
                 await process.wait()
+
+    def resident_mb(self) -> list[float]:
+        """Of its two processes: the monitor that was started, and the one that does the work."""
+        return [each.memory_info().rss / 1e6 for each in (self._process, *self._process.children())]
 
     async def call(self, verb: str, path: str, body: object = None) -> dict:
         def request() -> dict:
