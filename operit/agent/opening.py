@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from operit.agent.line import Pen, notice, result_of, unanswered
 from operit.api.messages import Message
 from operit.data.chats import TITLES, set_title
-from operit.data.entries import Entry, Started, Tree, has_forks, read_head, walk_back
+from operit.data.entries import Entry, Started, Tree, has_forks, latest_status, read_head, walk_back
 from operit.data.settings import model_of
 from operit.data.turns import Continuation, save_continuation, waiting_messages
 from operit.link.errors import OperitError
@@ -16,12 +16,6 @@ from operit.store.bindings import bind
 from operit.store.transaction import Transaction
 
 _TITLE_CHARACTERS = 60
-
-
-def latest_status(head: Entry | None) -> str | None:
-    if head is None or not head.turn:
-        return None
-    return head.finished.status if head.finished else "unfinished"
 
 
 def check_can_begin(db: Connection, chat: str, *, resuming: bool) -> None:

@@ -15,7 +15,7 @@ class Envelope(msgspec.Struct, frozen=True):
     payload: dict[str, object]
 
 
-class Page(msgspec.Struct, frozen=True):
+class EventPage(msgspec.Struct, frozen=True):
     events: list[Envelope]
     next: int  # the offset to read on from
     damaged: list[int] = []  # the offsets of the lines that were skipped

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from operit.api.journals import Envelope, Page
+from operit.api.journals import Envelope, EventPage
 from operit.api.rights import MEMBER
 from operit.link.methods import Call, Watch, method
 
@@ -40,7 +40,7 @@ class ListTasks(Call[list[Task]]):
 
 
 @method("task.logs", peers=MEMBER)
-class ReadTaskLog(Call[Page]):
+class ReadTaskLog(Call[EventPage]):
     """Output is in `payload.text`, which events of other types lack."""
 
     task_id: str

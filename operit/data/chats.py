@@ -6,13 +6,13 @@ from sqlite3 import Connection
 from msgspec.structs import replace
 
 from operit.api.chats import ChatSummary
-from operit.data.entries import Entry, Id, Time
+from operit.data.entries import Entry, Id
 from operit.data.indexing import apply_entries, apply_entry
 from operit.link.codec import decode
 from operit.link.errors import OperitError
 from operit.store.bindings import bind
 from operit.store.domain import Change, Domain, Source, fingerprint
-from operit.store.operations import Name
+from operit.store.operations import Name, Time
 from operit.store.registers import Shelf
 from operit.store.transaction import Writer
 
@@ -49,10 +49,14 @@ def read_chat(db: Connection, chat: str) -> Chat | None:
     return found and decode(found[0], Chat)
 
 
+def chat_missing() -> OperitError:
+    return OperitError("UNKNOWN_CHAT", "That chat has been deleted, or hasn't synced here yet.")
+
+
 def require_chat(db: Connection, chat: str) -> Chat:
     if found := read_chat(db, chat):
         return found
-    raise OperitError("UNKNOWN_CHAT", "That chat has been deleted, or hasn't synced here yet.")
+    raise chat_missing()
 
 
 def resolve_chat(db: Connection, reference: str) -> str:

@@ -13,11 +13,10 @@ import msgspec
 from operit.api.messages import Message
 from operit.link.codec import decode
 from operit.store.domain import Change
-from operit.store.operations import Count, Name
+from operit.store.operations import Count, Name, Time
 
 # Ids become file names in the journals.
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
-Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 # The id of the entry that crash recovery writes begins so, and thus loses every tie. A backup that was
 # taken in mid-turn looks like a crash when it is restored, though the turn really went on.
@@ -79,6 +78,13 @@ class Entry(Change, frozen=True):
     @property
     def version(self) -> tuple[int, str]:
         return self.generation, self.operation_id
+
+
+def latest_status(head: Entry | None) -> str | None:
+    """Of the last turn on the line that ends at `head`."""
+    if head is None or not head.turn:
+        return None
+    return head.finished.status if head.finished else "unfinished"
 
 
 class Twig(msgspec.Struct, frozen=True, gc=False):

@@ -24,7 +24,7 @@ from operit.link.signal import Signal
 from operit.link.world import World
 
 if TYPE_CHECKING:
-    from operit.host.mcp_session import Session
+    from operit.host.mcp_session import McpSession
 
 TOOL_PREFIX = "mcp__"
 MAX_TOOL_NAME_CHARACTERS = 64  # the providers' limit
@@ -48,7 +48,7 @@ class Keeper:
         self._environment = environment
         self._folder = folder
         self._state: Literal["idle", "starting", "ready", "failed", "stopped"] = "idle"
-        self._session: Session | None = None
+        self._session: McpSession | None = None
         self._error = ""
         self._tools_stale = False
         self._patience_ends = math.inf

@@ -28,7 +28,7 @@ MAX_TOOLS = 256  # of one server
 MAX_DESCRIPTION_CHARACTERS = 4_000
 
 
-class Session:
+class McpSession:
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -68,7 +68,7 @@ async def open_session(
     folder: Path,
     errors: TextIO,
     tools_changed: Callable[[], None],
-) -> AsyncIterator[Session]:
+) -> AsyncIterator[McpSession]:
     async def notice(message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             tools_changed()
@@ -83,7 +83,7 @@ async def open_session(
             if error.code == types.CONNECTION_CLOSED:
                 raise
             client = await stack.enter_async_context(connect("auto"))
-        yield Session(client)
+        yield McpSession(client)
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from operit.api.journals import Envelope, Page
+from operit.api.journals import Envelope, EventPage
 from operit.link.errors import OperitError
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -84,7 +84,7 @@ class LogFile:
         with suppress(FileNotFoundError), self.path.open("r+b") as file:
             os.fsync(file.fileno())
 
-    def read_from(self, offset: int, limit: int = 0) -> Page:
+    def read_from(self, offset: int, limit: int = 0) -> EventPage:
         if offset < 0:
             raise OperitError("BAD_OFFSET", f"The offset {offset} is negative. Start from 0.")
         limit = limit if limit > 0 else DEFAULT_PAGE_EVENTS
@@ -100,7 +100,7 @@ class LogFile:
             # Readers take an empty page for the end, so damage alone never fills one.
             if len(events) == limit or (events and end - start >= PAGE_BYTES):
                 break
-        return Page(events, end, damaged)
+        return EventPage(events, end, damaged)
 
     def lines(self, offset: int = 0) -> Iterator[Line]:
         """The whole lines from `offset`. The rest of a line begun earlier counts as blank."""

@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from operit.api.journals import Envelope, Page
+from operit.api.journals import Envelope, EventPage
 from operit.journal.disk import Disk, checked_id, is_id
 from operit.journal.lines import LogFile, payload_of
 from operit.journal.pruning import MIB, Retention
@@ -147,7 +147,7 @@ class SessionStore:
             self._checkpoint_due[chat_id] = due
         return written.start
 
-    async def read_from(self, chat_id: str, offset: int, limit: int = 0) -> Page:
+    async def read_from(self, chat_id: str, offset: int, limit: int = 0) -> EventPage:
         """Checkpoints are among the events: `event_of` gives None for them."""
         return await self._disk.run(partial(self.log(chat_id).read_from, offset, limit), brief=True)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from operit.api.journals import Envelope, Page
+from operit.api.journals import Envelope, EventPage
 from operit.api.tasks import Task
 from operit.journal.disk import Disk, checked_id, is_id
 from operit.journal.lines import LogFile, payload_of
@@ -67,7 +67,7 @@ class TaskStore:
         """Say, where a reader of the output will see it, that some is missing."""
         return await self._append(task, [self._disk.wrap("output_gap", {"text": f"\n[{notice}]\n"})])
 
-    async def read_from(self, task: Task, offset: int, limit: int = 0) -> Page:
+    async def read_from(self, task: Task, offset: int, limit: int = 0) -> EventPage:
         return await self._disk.run(partial(self.log(task).read_from, offset, limit))
 
     async def tail(self, task: Task, characters: int) -> tuple[str, int]:

@@ -73,7 +73,7 @@ def routed(route: Route) -> Callable[[H], H]:
     return mark
 
 
-class Endpoint(msgspec.Struct, frozen=True):
+class Handler(msgspec.Struct, frozen=True):
     method: type[Method]
     service: object
     function: Callable[..., Awaitable[Any]]
@@ -96,14 +96,14 @@ class Endpoint(msgspec.Struct, frozen=True):
 
 class Dispatcher:
     def __init__(self) -> None:
-        self.endpoints: dict[str, Endpoint] = {}
+        self.handlers: dict[str, Handler] = {}
 
     def add(self, *services: object) -> None:
         for service in services:
             for name, function in inspect.getmembers(type(service), inspect.isfunction):
                 if "route" in function.__dict__:
                     method = next(iter(get_type_hints(function).values()))
-                    self.endpoints[method.declaration.name] = Endpoint(
+                    self.handlers[method.declaration.name] = Handler(
                         method, service, getattr(service, name), function.__dict__["route"]
                     )
 
@@ -113,8 +113,8 @@ class Dispatcher:
         try:
             yield
         finally:
-            self.endpoints = {
-                name: each for name, each in self.endpoints.items() if each.service not in services
+            self.handlers = {
+                name: each for name, each in self.handlers.items() if each.service not in services
             }
 
 

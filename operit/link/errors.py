@@ -25,6 +25,11 @@ class OperitError(Exception):
         return self.message
 
 
+def hit_a_bug() -> OperitError:
+    """What a caller is told of an unexpected exception, whose details may not be theirs to see."""
+    return OperitError("INTERNAL", "The node hit a bug. `operit logs` has the details.")
+
+
 @contextmanager
 def ungrouped() -> Iterator[None]:
     """Raise a nursery's error as itself, so that callers need no `except*`.

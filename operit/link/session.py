@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from operit.link.caller import Caller
-from operit.link.errors import FORBIDDEN, LINK_LOST, NODE_UNREACHABLE, OperitError, ungrouped
+from operit.link.errors import FORBIDDEN, LINK_LOST, NODE_UNREACHABLE, OperitError, hit_a_bug, ungrouped
 from operit.link.messages import Carrier, Failed
 from operit.link.methods import Kind
 from operit.link.multiplexer import CLOSE, MAX_PACKET_BYTES, MAX_STREAMS, OPEN, Multiplexer, StreamState
@@ -177,6 +177,6 @@ async def _serve_stream(serve: Callable[[Stream], Awaitable[None]], stream: Stre
         stream.fail(error)
     except Exception:
         log.exception("A stream's handler failed")
-        stream.fail(OperitError("INTERNAL", "The node hit a bug. `operit logs` has the details."))
+        stream.fail(hit_a_bug())
     finally:
         stream.abort()

@@ -14,7 +14,7 @@ import trio
 from operit.journal.audit import Audit
 from operit.link.caller import request_for
 from operit.link.codec import decode, encode, raw
-from operit.link.dispatch import Context, Endpoint
+from operit.link.dispatch import Context, Handler
 from operit.link.errors import FORBIDDEN, LINK_LOST, NODE_UNREACHABLE, OperitError
 from operit.link.messages import Binding, Channel, Done, Failed, Item, Moved, Reply, Request, RouteContext
 from operit.link.methods import Call, Method
@@ -44,9 +44,9 @@ class Barrier(Protocol):
 class _Journey:
     """What has become of one request so far."""
 
-    def __init__(self, endpoint: Endpoint, request: Method, upstream: Channel, requester: str | None) -> None:
-        assert endpoint.route
-        self.route = endpoint.route
+    def __init__(self, handler: Handler, request: Method, upstream: Channel, requester: str | None) -> None:
+        assert handler.route
+        self.route = handler.route
         self.key: str = getattr(request, self.route.key)
         self.upstream = upstream
         self.requester = requester
@@ -54,7 +54,7 @@ class _Journey:
         self.last_item: msgspec.Raw | None = None
         self.maybe_at: str | None = None  # a node that the request may have reached, with no answer
         self.troubled_since = math.inf
-        self._endpoint = endpoint
+        self._handler = handler
         self._request = request
 
     @property
@@ -71,7 +71,7 @@ class _Journey:
         if self.route.resume is None or (self.last_item is None and self.maybe_at in (None, target)):
             return self._request
         last = self.last_item and decode(self.last_item, self._request.declaration.item)
-        return self.route.resume(self._endpoint.service, self._request, last)
+        return self.route.resume(self._handler.service, self._request, last)
 
     def troubled_for(self) -> float:
         self.troubled_since = min(self.troubled_since, trio.current_time())
@@ -103,14 +103,14 @@ class BindingFollower:
         return self._reach.reaches(node_id) and self._reach.policy.value.can_run_chats(node_id)
 
     async def follow(
-        self, endpoint: Endpoint, request: Request, upstream: Channel, requester: str | None
+        self, handler: Handler, request: Request, upstream: Channel, requester: str | None
     ) -> msgspec.Raw:
-        assert endpoint.route
-        resolved = await endpoint.route.resolver(endpoint.service, endpoint.decode(request))
-        journey = _Journey(endpoint, resolved, upstream, requester)
+        assert handler.route
+        resolved = await handler.route.resolver(handler.service, handler.decode(request))
+        journey = _Journey(handler, resolved, upstream, requester)
         while True:
             if (route := await self._route_of(journey)) is None:
-                return await endpoint.run(request_for(resolved), upstream, Context(self._reach.own_id))
+                return await handler.run(request_for(resolved), upstream, Context(self._reach.own_id))
             bound = route.binding.node_id
             ending = await self._leg(journey, bound, route) if self.can_run_on(bound) else None
             if ending is None and not journey.may_take_over:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from operit.api.rights import EXECUTE, MEMBER, PAIRED
 from operit.journal.audit import Audit
 from operit.link.codec import decode
-from operit.link.dispatch import Context, Dispatcher, Endpoint, answer
+from operit.link.dispatch import Context, Dispatcher, Handler, answer
 from operit.link.errors import FORBIDDEN, NODE_UNREACHABLE, OperitError
 from operit.link.messages import Channel, Request
 from operit.link.methods import Declaration, find_declaration
@@ -65,11 +65,11 @@ class Router:
     ) -> msgspec.Raw:
         declaration = find_declaration(request.method)
         self._authorise(declaration, context)
-        if declaration.name not in self._dispatcher.endpoints:
+        if declaration.name not in self._dispatcher.handlers:
             with trio.move_on_after(_STORE_OPENING_SECONDS):  # storage may have just been granted
                 await self._changed.until(lambda: self._follower or not self._stores())
-        endpoint = self._dispatcher.endpoints.get(declaration.name)
-        if endpoint is None:
+        handler = self._dispatcher.handlers.get(declaration.name)
+        if handler is None:
             may_ask = self._reach.policy.value.can(self._reach.own_id, EXECUTE)
             if declaration.delegated and context.local and as_origin and may_ask:
                 if declaration.rejoin:
@@ -79,27 +79,27 @@ class Router:
                 await self._delegate(request, channel, declaration)
             raise self._no_storage()
         if declaration.kind == "call":
-            return await self._run(endpoint, request, channel, context, as_origin)
+            return await self._run(handler, request, channel, context, as_origin)
 
         def check() -> None:
             self._authorise(declaration, context)
-            if self._dispatcher.endpoints.get(declaration.name) is not endpoint:
+            if self._dispatcher.handlers.get(declaration.name) is not handler:
                 raise self._no_storage()
 
         async with guarded(check, self._changed):
-            outcome = await self._run(endpoint, request, channel, context, as_origin)
+            outcome = await self._run(handler, request, channel, context, as_origin)
         return outcome
 
     async def _run(
-        self, endpoint: Endpoint, request: Request, channel: Channel, context: Context, as_origin: bool
+        self, handler: Handler, request: Request, channel: Channel, context: Context, as_origin: bool
     ) -> msgspec.Raw:
-        if self._follower and endpoint.route and as_origin:
+        if self._follower and handler.route and as_origin:
             return await self._follower.follow(
-                endpoint, request, channel, None if context.local else context.origin
+                handler, request, channel, None if context.local else context.origin
             )
         if self._follower and request.route:
             await self._follower.meet(request.route, context.origin)
-        return await endpoint.run(request, channel, context)
+        return await handler.run(request, channel, context)
 
     def _authorise(self, declaration: Declaration, context: Context) -> None:
         if context.local or declaration.peers == PAIRED:

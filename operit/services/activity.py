@@ -10,7 +10,7 @@ import trio
 from operit.api.activity import Activity, TurnSummary, WatchActivity, WatchOwnApprovals
 from operit.api.host import Approval
 from operit.data.chats import TITLES, recent_chats
-from operit.data.entries import Entry, read_entry, read_head
+from operit.data.entries import Entry, latest_status, read_entry, read_head
 from operit.link.codec import decode
 from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import OperitError
@@ -76,7 +76,7 @@ def _survey(db: Connection, after_row: int) -> tuple[list[TurnSummary], list[Tur
 def _running(db: Connection) -> Iterator[TurnSummary]:
     for chat in recent_chats(db, RECENT_CHATS):
         head = read_head(db, chat)
-        if head and head.turn and not head.finished and (binding := read_binding(db, chat)):
+        if head and latest_status(head) == "unfinished" and (binding := read_binding(db, chat)):
             yield _summary(db, head, binding.node_id, "unfinished")
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from sqlite3 import Connection
 from typing import TypeVar
 
-from operit.agent.opening import latest_status
 from operit.api.chats import (
     BoundTo,
     ChatDetails,
@@ -26,7 +25,7 @@ from operit.api.chats import (
 from operit.data import chats, reading
 from operit.data.chats import CHAT_MODELS, TITLES, Chat, require_chat, resolve_chat, summarise
 from operit.data.copying import add_messages, import_part
-from operit.data.entries import Tree, read_head
+from operit.data.entries import Tree, latest_status, read_head
 from operit.data.settings import require_agent, require_model
 from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import OperitError

@@ -1,9 +1,11 @@
 """From a turn's entries and its live tail to the events that clients see. No I/O."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from itertools import islice
 
 import msgspec
+from msgspec.structs import replace
 
 from operit.api.turns import TurnEvent
 from operit.data.entries import Entry, Finished
@@ -55,9 +57,9 @@ class Narrator:
         if entry.message and entry.message.role == "assistant":
             yield from self._piece("reasoning", 0, entry.message.reasoning, entry.node_id)
             yield from self._piece("text", 0, entry.message.text, entry.node_id)
-        for kind, fields in _facts(entry)[self.cursor.facts :]:
+        for fact in islice(_facts(entry), self.cursor.facts, None):
             self.cursor.facts += 1
-            yield self.event(kind, entry.node_id, **fields)
+            yield replace(fact, cursor=str(self.cursor))
         self.cursor = Cursor(entry.turn, entry.depth + 1)
 
     def begin_tail(self) -> None:
@@ -75,15 +77,16 @@ class Narrator:
                 self._heard.notes += 1
                 if self._heard.notes > self.cursor.notes:
                     self.cursor.notes += 1
-                    key = "task_id" if kind == "task_started" else "approval_id"
-                    yield self.event(kind, node_id, **{key: note_id}, summary=summary or None)
+                    note = replace(self.event(kind, node_id), summary=summary or None)
+                    is_task = kind == "task_started"
+                    yield replace(note, task_id=note_id) if is_task else replace(note, approval_id=note_id)
 
     def ending(self, finished: Finished, node_id: str) -> TurnEvent:
         """For a turn that has ended without an entry to say so."""
-        return self.event("turn_finished", node_id, **_ending_fields(finished))
+        return _finishing(self.event("turn_finished", node_id), finished)
 
-    def event(self, kind: str, node_id: str, **fields: Any) -> TurnEvent:
-        return TurnEvent(kind, self.chat, node_id, str(self.cursor), **fields)
+    def event(self, kind: str, node_id: str, text: str | None = None) -> TurnEvent:
+        return TurnEvent(kind, self.chat, node_id, str(self.cursor), text=text)
 
     def _piece(self, kind: str, start: int, text: str, node_id: str) -> Iterator[TurnEvent]:
         if unseen := text[max(0, getattr(self.cursor, kind) - start) :]:
@@ -91,31 +94,31 @@ class Narrator:
             yield self.event(kind, node_id, text=unseen)
 
 
-def _facts(entry: Entry) -> list[tuple[str, dict[str, Any]]]:
-    """The events of an entry that can only be told once it is committed."""
-    facts: list[tuple[str, dict[str, Any]]] = []
+def _facts(entry: Entry) -> Iterator[TurnEvent]:
+    """The events of an entry that can only be told once it is committed. They lack their cursors."""
+    event = partial(TurnEvent, chat_id=entry.chat, node_id=entry.node_id, cursor="")
     message = entry.message
     if entry.started:
         if entry.started.taken_from:
-            facts.append(("takeover", {"source": entry.started.taken_from}))
+            yield event("takeover", source=entry.started.taken_from)
         text = message.text if message else None
-        facts.append(("turn_started", {"generation": entry.generation, "turn_id": entry.turn, "text": text}))
+        yield event("turn_started", generation=entry.generation, turn_id=entry.turn, text=text)
     elif message and message.role == "tool":
-        result = {"call_id": message.call_id, "name": message.tool, "ok": message.ok, "output": message.text}
-        facts.append(("tool_result", result))
+        yield event(
+            "tool_result", call_id=message.call_id, name=message.tool, ok=message.ok, output=message.text
+        )
     elif message and message.role == "assistant":
         for call in message.calls:
-            facts.append(("tool_call", {"call_id": call.id, "name": call.name, "arguments": call.arguments}))
+            yield event("tool_call", call_id=call.id, name=call.name, arguments=call.arguments)
     elif message:
-        facts.append(("user_message" if message.role == "user" else "notice", {"text": message.text}))
+        yield event("user_message" if message.role == "user" else "notice", text=message.text)
     if entry.summary:
-        facts.append(("notice", {"text": "The earlier part of this chat was summarised, to fit the model."}))
+        yield event("notice", text="The earlier part of this chat was summarised, to fit the model.")
     if moved := entry.handed_off:
-        facts.append(("handoff", {"source": entry.node_id, "to": moved.to, "generation": moved.generation}))
+        yield event("handoff", source=entry.node_id, to=moved.to, generation=moved.generation)
     if entry.finished:
-        facts.append(("turn_finished", _ending_fields(entry.finished)))
-    return facts
+        yield _finishing(event("turn_finished"), entry.finished)
 
 
-def _ending_fields(finished: Finished) -> dict[str, Any]:
-    return {"status": finished.status, "code": finished.code, "text": finished.reason}
+def _finishing(event: TurnEvent, finished: Finished) -> TurnEvent:
+    return replace(event, status=finished.status, code=finished.code, text=finished.reason)

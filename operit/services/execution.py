@@ -21,13 +21,12 @@ from operit.data.settings import agent_of, max_steps
 from operit.data.turns import Continuation
 from operit.host.tools import Job, Note
 from operit.journal.sessions import ContinuationEnded, Noted, SessionStore
-from operit.link.errors import OperitError, ungrouped
+from operit.link.errors import OperitError, hit_a_bug, ungrouped
 from operit.link.signal import Signal
 
 INTERRUPTED = Finished(
     "interrupted", "INTERRUPTED", "The node stopped in mid-turn. Go on with `operit chat resume`."
 )
-HIT_A_BUG = Finished("failed", "INTERNAL", "The node hit a bug. `operit logs` has the details.")
 _ENDING_SECONDS = 10
 _LOOK_DELAY_SECONDS = 0.02  # most commits are the turn's own, which check for themselves
 
@@ -75,10 +74,10 @@ class Execution:
         except Stopped as stopped:
             self._ending = stopped.ending
         except OperitError as error:
-            self._ending = Finished("failed", error.code, error.message)
+            self._ending = _failed(error)
         except Exception:
             log.exception("A turn failed")
-            self._ending = HIT_A_BUG
+            self._ending = _failed(hit_a_bug())
         finally:
             with trio.move_on_after(_ENDING_SECONDS, shield=True):
                 await self._end()
@@ -156,6 +155,10 @@ class Execution:
         with suppress(OperitError):  # the store has the ending, and recovery goes by the store
             await transcript.begin_journal()
             await self._workshop.sessions.append(self.continuation.chat, ContinuationEnded(status))
+
+
+def _failed(error: OperitError) -> Finished:
+    return Finished("failed", error.code, error.message)
 
 
 async def _commit_ending(transcript: Transcript, ending: Finished) -> None:

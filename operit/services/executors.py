@@ -28,11 +28,11 @@ _Start = tuple[Execution, Execution | None]  # with the chat's previous executio
 class Executors:
     def __init__(self, workshop: Workshop, hand_over: HandOver) -> None:
         self.running: dict[str, Execution] = {}  # by chat
-        self.unsaved: dict[str, Finished] = {}  # by turn: endings that the store refused
         self.changed = Signal()
         self._workshop = workshop
         self._hand_over = hand_over
         self._unfinished = 0
+        self._unsaved: dict[str, tuple[str, Finished]] = {}  # by chat: the latest such turn, and its ending
         self._inbox, self._starts = trio.open_memory_channel[_Start](MAX_EXECUTIONS)
 
     def check_room(self) -> None:
@@ -60,6 +60,11 @@ class Executors:
         if execution is None or (execution.transcript and execution.transcript.ending):
             return None
         return execution.continuation.turn
+
+    def unsaved_ending(self, chat: str, turn: str) -> Finished | None:
+        """How a turn ended, if the store refused to record it."""
+        ended, ending = self._unsaved.get(chat, (None, None))
+        return ending if ended == turn else None
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         for continuation in await self._workshop.equipment.store.read(running_continuations):
@@ -92,7 +97,7 @@ class Executors:
             if self.running.get(continuation.chat) is execution:
                 del self.running[continuation.chat]
             if execution.unsaved:
-                self.unsaved[continuation.turn] = execution.unsaved
+                self._unsaved[continuation.chat] = continuation.turn, execution.unsaved
             execution.done.set()
             execution.progress.fire()
             self.changed.fire()

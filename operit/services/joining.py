@@ -101,7 +101,11 @@ class JoinService:
             JoinRequest(
                 applicant,
                 record.application.nodes[applicant].name,
-                [each for each in self._newcomers(record) if each.node_id != applicant],
+                [
+                    each
+                    for each in _named(newcomers(self._spaces.policy, record))
+                    if each.node_id != applicant
+                ],
                 self._members.named(record.gateway),
                 iso_time(record.application.expires_at),
             )
@@ -113,9 +117,7 @@ class JoinService:
     async def approve(self, request: Approve, context: Context) -> list[Named]:
         record = self._request_of(request.node)
         self._applicant.check_may_approve()
-        admitted = self._newcomers(record)
-        await self._gateway.admit(record, request.role)
-        return admitted
+        return _named(await self._gateway.admit(record, request.role))
 
     @handler
     async def reject(self, request: Reject, context: Context) -> Named:
@@ -184,8 +186,9 @@ class JoinService:
         names = {node_id: (profile.name, profile.user) for node_id, profile in profiles.items()}
         return pending[resolve_node(reference, names, "applicant")]
 
-    def _newcomers(self, record: JoinRecord) -> list[Named]:
-        return [Named(node, profile.name) for node, profile in newcomers(self._spaces.policy, record).items()]
+
+def _named(profiles: dict[str, commands.Profile]) -> list[Named]:
+    return [Named(node_id, profile.name) for node_id, profile in profiles.items()]
 
 
 def _approvals(old: Policy, others: list[Named]) -> list[str]:

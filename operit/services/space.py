@@ -28,7 +28,7 @@ from operit.routing.reach import Reach
 from operit.services.members import Members
 from operit.services.pairing import iso_time
 from operit.space import commands, rules
-from operit.space.log import Entry
+from operit.space.log import ControlEntry
 from operit.space.spaces import Spaces
 
 
@@ -123,7 +123,7 @@ class SpaceService:
         record = self._spaces.policy.requests.get(request)
         return record.application.nodes[record.applicant].name if record else "a device"
 
-    def _summary(self, entry: Entry) -> str:
+    def _summary(self, entry: ControlEntry) -> str:
         name_of = self._members.name_of
         match command := entry.command:
             case None:

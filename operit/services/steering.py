@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from operit.api.chats import BoundTo, MoveChat
 from operit.api.turns import Cancel, Cancellation
 from operit.data.chats import resolve_chat
-from operit.data.entries import read_head
+from operit.data.entries import latest_status, read_head
 from operit.data.turns import Cancelled, is_cancelled
 from operit.journal.audit import Audit
 from operit.link.dispatch import Context, Route, routed
@@ -50,7 +50,7 @@ class SteeringService:
 
         def record(transaction: Transaction) -> tuple[str | None, Binding]:
             head = read_head(transaction.db, chat)
-            stored_turn = head.turn if head and not head.finished else None
+            stored_turn = head.turn if head and latest_status(head) == "unfinished" else None
             turn = self._executors.unfinished_turn(chat) or stored_turn
             if turn and not is_cancelled(transaction.db, chat, turn):
                 with transaction.operation(chat) as writer:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from operit.api.journals import Envelope, Page
+from operit.api.journals import Envelope, EventPage
 from operit.api.tasks import CancelTask, FollowTask, ListTasks, ReadTaskLog, RetryTask, Task
 from operit.host.tasks import Tasks
 from operit.link.caller import Caller
@@ -37,7 +37,7 @@ class TaskService:
         return await self._tasks.latest(request.limit)
 
     @handler
-    async def logs(self, request: ReadTaskLog, context: Context) -> Page:
+    async def logs(self, request: ReadTaskLog, context: Context) -> EventPage:
         if other := self._admit(request.node, context, self._may_read):
             return await other.call(replace(request, node=None))
         task = await self._tasks.find(request.task_id)

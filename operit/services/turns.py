@@ -10,7 +10,7 @@ from operit.agent.opening import check_can_begin, open_turn
 from operit.api.messages import Message
 from operit.api.rights import EXECUTE
 from operit.api.turns import Attach, Resume, Send, TurnEvent
-from operit.data.chats import resolve_chat
+from operit.data.chats import chat_missing, resolve_chat
 from operit.data.entries import read_head
 from operit.data.turns import Continuation, Queued, last_continuation, turn_of_request
 from operit.journal.sessions import SessionStore
@@ -43,7 +43,7 @@ class Continue(Watch[TurnEvent]):
 def require_binding(db: Connection, chat: str) -> Binding:
     if binding := read_binding(db, chat):
         return binding
-    raise OperitError("UNKNOWN_CHAT", "That chat has been deleted, or hasn't synced here yet.")
+    raise chat_missing()
 
 
 def _is_ending(event: TurnEvent) -> bool:

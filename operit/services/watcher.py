@@ -115,7 +115,7 @@ class TurnWatcher:
             return CANCELLED if cancelled else SUPERSEDED
         if binding.node_id != self._node_id:
             raise go_to(binding, self._store)
-        if unsaved := self._executors.unsaved.get(self._turn):
+        if unsaved := self._executors.unsaved_ending(self._chat, self._turn):
             return unsaved
         return NEVER_STARTED if overdue else None
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 from operit.access.keys import NodeId, Signed
+from operit.store.operations import Time
 
 MAX_MEMBERS = 256
 APPLICATION = b"operit application"  # the purpose of an application's signature
@@ -15,7 +16,6 @@ Title = Annotated[
 ]
 RoleName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_-]{0,31}\Z")]
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{1,64}\Z")]
-Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
 class Profile(msgspec.Struct, frozen=True):

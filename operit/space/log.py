@@ -17,9 +17,10 @@ from operit.api.rights import MANAGE
 from operit.link.codec import decode, encode, raw
 from operit.link.errors import OperitError
 from operit.space import commands, rules
-from operit.space.commands import Command, Id, Time
+from operit.space.commands import Command, Id
 from operit.space.policy import ADMIN, Policy
 from operit.space.voiding import Claim, void_operations
+from operit.store.operations import Time
 
 MAX_OPERATION_BYTES = 128 << 10
 MAX_OPERATIONS = 10_000
@@ -28,18 +29,20 @@ _CACHED_STATES = 16
 _REVOKING = (commands.Remove, commands.Depart, commands.SetRole, commands.SetCapabilities, commands.Merge)
 
 
-class Body(msgspec.Struct, frozen=True):
+class ControlBody(msgspec.Struct, frozen=True):
     space: str  # "" in the founding operation
     parents: Annotated[tuple[Id, ...], msgspec.Meta(max_length=1024)]
     at: Time  # for people only
     command: msgspec.Raw
 
 
-class Entry(msgspec.Struct, frozen=True):
+class ControlEntry(msgspec.Struct, frozen=True):
+    """An operation, with its place in the log and what replay has made of it."""
+
     id: str
     signed: Signed
     author: str
-    body: Body
+    body: ControlBody
     command: Command | None  # None if it can't be read
     depth: int
     bit: int  # sets of operations are integers, with one bit for each in order of arrival
@@ -50,7 +53,7 @@ class Entry(msgspec.Struct, frozen=True):
     as_heir: bool = False  # its author was admin only for want of another
     steps_down: bool = False
 
-    def is_concurrent_with(self, other: "Entry") -> bool:
+    def is_concurrent_with(self, other: "ControlEntry") -> bool:
         return not (other.bit & self.past or self.bit & other.past)
 
     def admits(self, node_id: str) -> bool:
@@ -64,7 +67,7 @@ def operation_id(signed: Signed) -> str:
 
 
 def sign(key: DeviceKey, space_id: str, parents: Iterable[str], at: float, command: object) -> Signed:
-    return key.sign(_PURPOSE, encode(Body(space_id, tuple(parents), at, raw(command))))
+    return key.sign(_PURPOSE, encode(ControlBody(space_id, tuple(parents), at, raw(command))))
 
 
 def verify(signed: Signed) -> None:
@@ -77,7 +80,7 @@ def verify(signed: Signed) -> None:
 class ControlLog:
     def __init__(self, space_id: str) -> None:
         self.space_id = space_id
-        self.entries: dict[str, Entry] = {}  # in order of arrival, which is causal
+        self.entries: dict[str, ControlEntry] = {}  # in order of arrival, which is causal
         self.heads: tuple[str, ...] = ()
         self._states: dict[int, Policy] = {}  # by set of operations; not yet `settled`
         self._policy: Policy | None = None
@@ -96,9 +99,9 @@ class ControlLog:
         other.entries, other._states = self.entries.copy(), self._states.copy()
         return other
 
-    def add(self, signed: Signed) -> Entry:
+    def add(self, signed: Signed) -> ControlEntry:
         """Raises only if it has no place in the graph. A bad command is kept, as rejected."""
-        key, body = operation_id(signed), decode(signed.body, Body)
+        key, body = operation_id(signed), decode(signed.body, ControlBody)
         if key in self.entries:
             return self.entries[key]
         # The founding operation's id is the Space's, so it alone names no Space and has no parents.
@@ -114,7 +117,7 @@ class ControlLog:
             )
         depth = 1 + max((self.entries[parent].depth for parent in body.parents), default=0)
         bit, past = 1 << len(self.entries), self._closure(body.parents)
-        entry = Entry(key, signed, signed.signer, body, None, depth, bit, past)
+        entry = ControlEntry(key, signed, signed.signer, body, None, depth, bit, past)
         state = self._state_of(past)
         try:
             entry = msgspec.structs.replace(entry, command=decode(body.command, Command))
@@ -129,10 +132,10 @@ class ControlLog:
         self._policy = None
         return entry
 
-    def with_ancestors(self, keys: Iterable[str]) -> list[Entry]:
+    def with_ancestors(self, keys: Iterable[str]) -> list[ControlEntry]:
         return self._entries_in(self._closure(keys))
 
-    def in_replay_order(self) -> list[Entry]:
+    def in_replay_order(self) -> list[ControlEntry]:
         return sorted(self.entries.values(), key=_replay_order)
 
     def void(self) -> set[str]:
@@ -162,7 +165,7 @@ class ControlLog:
             operations |= self.entries[key].past | self.entries[key].bit
         return operations
 
-    def _entries_in(self, operations: int) -> list[Entry]:
+    def _entries_in(self, operations: int) -> list[ControlEntry]:
         return [entry for entry in self.entries.values() if entry.bit & operations]
 
     def _state_of(self, operations: int) -> Policy:
@@ -173,7 +176,7 @@ class ControlLog:
             self._remember(operations, state)
         return state
 
-    def _standing(self, operations: int) -> list[tuple[Entry, bool]]:
+    def _standing(self, operations: int) -> list[tuple[ControlEntry, bool]]:
         """Those that aren't void, each with whether its claim is clean."""
         allowed = sorted(
             (each for each in self._entries_in(operations) if not each.rejection), key=_replay_order
@@ -191,7 +194,7 @@ class ControlLog:
         if len(self._states) > _CACHED_STATES:
             del self._states[next(iter(self._states))]
 
-    def _judge(self, entry: Entry, state: Policy) -> Entry:
+    def _judge(self, entry: ControlEntry, state: Policy) -> ControlEntry:
         command, author = entry.command, entry.author
         assert command is not None
         if entry.id == self.space_id and isinstance(command, commands.Found):
@@ -227,11 +230,11 @@ class ControlLog:
         )
 
 
-def _replay_order(entry: Entry) -> tuple[int, str]:
+def _replay_order(entry: ControlEntry) -> tuple[int, str]:
     return entry.depth, entry.id
 
 
-def _apply(policy: Policy, entry: Entry, *, clean: bool = True) -> None:
+def _apply(policy: Policy, entry: ControlEntry, *, clean: bool = True) -> None:
     """A revocation that isn't `clean` may be a thief's, so it takes rights away and gives none."""
     assert entry.command is not None
     if entry.as_heir and clean:  # from here on it is admin in its own right, whomever it appoints
@@ -244,9 +247,9 @@ def _apply(policy: Policy, entry: Entry, *, clean: bool = True) -> None:
         policy.unconfirmed |= {entry.author}
 
 
-def _claims(allowed: list[Entry]) -> dict[str, Claim]:
+def _claims(allowed: list[ControlEntry]) -> dict[str, Claim]:
     """Empty if nothing has been revoked, since all then stand."""
-    revocations: defaultdict[str, list[Entry]] = defaultdict(list)
+    revocations: defaultdict[str, list[ControlEntry]] = defaultdict(list)
     for entry in allowed:
         for node_id in entry.revokes:
             revocations[node_id].append(entry)

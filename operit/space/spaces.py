@@ -18,7 +18,7 @@ from operit.link.world import World
 from operit.space import commands
 from operit.space.commands import Command, Profile
 from operit.space.ghosts import is_ghost
-from operit.space.log import Body, ControlLog, Entry, operation_id, sign, verify
+from operit.space.log import ControlBody, ControlEntry, ControlLog, operation_id, sign, verify
 from operit.space.policy import Policy
 from operit.store.local import ControlStore, LocalValue
 
@@ -49,7 +49,7 @@ class Spaces:
         self._unsettled = Latest(False)  # something is logged that has yet to be acted on
         for key_, stored in control.shelf(_SHELF).items():
             signed = decode(stored, Signed)
-            space_id = decode(signed.body, Body).space or key_
+            space_id = decode(signed.body, ControlBody).space or key_
             self.logs.setdefault(space_id, ControlLog(space_id)).add(signed)
 
     @property
@@ -176,7 +176,7 @@ class Spaces:
         verify(entry.signed)
         await self._keep(trial, [entry])
 
-    async def _keep(self, grown: ControlLog, entries: Sequence[Entry]) -> None:
+    async def _keep(self, grown: ControlLog, entries: Sequence[ControlEntry]) -> None:
         await self._control.put(_SHELF, {entry.id: encode(entry.signed) for entry in entries})
         self.logs[grown.space_id] = grown
         self._unsettled.publish(True)
@@ -278,7 +278,7 @@ def _add_valid(target: ControlLog, operations: Sequence[Signed]) -> list[OperitE
     return problems[:16]
 
 
-def _is_departure(entry: Entry) -> bool:
+def _is_departure(entry: ControlEntry) -> bool:
     return isinstance(entry.command, _DEPARTURES) and not entry.rejection
 
 

@@ -13,6 +13,7 @@ CHANGE_OVERHEAD_BYTES = 64  # counted for each change and each operation, so emp
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 Name = Annotated[str, msgspec.Meta(max_length=256)]
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # seconds since the epoch
 Clock = dict[str, int]  # log id -> the last sequence number held
 
 

@@ -13,7 +13,7 @@ from operit.cli.terminal import markdown
 from operit.cli.terminal.completion import Completions
 from operit.cli.terminal.markdown import REDRAWN_CHARACTERS, MarkdownStream
 from operit.cli.terminal.mentions import MAX_ATTACHED_CHARACTERS, attached_names, typed_part, with_files
-from operit.cli.terminal.page import Page
+from operit.cli.terminal.scrollback import Scrollback
 from operit.cli.terminal.view import ChatView
 from operit.cli.text import rows, width
 from operit.link.errors import OperitError
@@ -87,8 +87,8 @@ def test_only_the_unfinished_block_is_drawn_again(monkeypatch):
 
 
 def test_reasoning_and_progress_bars_pass_and_each_result_follows_its_call():
-    page = Page("operit")
-    view = ChatView(page, Names(Topology("", [], [])))
+    scrollback = Scrollback("operit")
+    view = ChatView(scrollback, Names(Topology("", [], [])))
 
     def happens(kind, **fields):
         view.event(TurnEvent(kind, "chat", "laptop", "", **fields))
@@ -102,7 +102,7 @@ def test_reasoning_and_progress_bars_pass_and_each_result_follows_its_call():
     happens("tool_result", name="run_shell", ok=True, output="1\n[Task ab: completed, exit code 0.]")
     happens("tool_result", name="run_shell", ok=False, output="[Task 0123456789: failed, exit code 2.]")
     assert view.live() == []
-    assert texts([[page.take()]]) == [
+    assert texts([[scrollback.take()]]) == [
         "laptop $ one\n  │ 1\n\nlaptop $ two\n  ✗ Task 01234567: failed, exit code 2.\n"
     ]
 

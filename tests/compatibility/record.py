@@ -30,7 +30,7 @@ from operit.client.connection import gather
 from operit.client.exporting import as_conversation
 from operit.journal.journals import Journals
 from operit.journal.tasks import Launch, TaskRecord
-from operit.link.dispatch import Endpoint
+from operit.link.dispatch import Handler
 from operit.node.backup import create_backup
 from tests.compatibility.wire import record_link
 from tests.sim.model import MARK, say, switch, work
@@ -113,16 +113,16 @@ class Tapped:
 
 
 async def record(folder):
-    async def run_tapped(endpoint, request, channel, context, run=Endpoint.run):
+    async def run_tapped(handler, request, channel, context, run=Handler.run):
         exchange = {"request": msgspec.msgpack.encode(request).hex(), "items": []}
         if len(same := exchanges.setdefault(request.method, [])) < 3:
             same.append(exchange)
-        result = await run(endpoint, request, Tapped(channel, exchange["items"]), context)
+        result = await run(handler, request, Tapped(channel, exchange["items"]), context)
         exchange["result"] = bytes(result).hex()
         return result
 
     exchanges = {}
-    with patch.object(Endpoint, "run", run_tapped):
+    with patch.object(Handler, "run", run_tapped):
         async with open_simulation() as sim:
             devices = await live_a_little(sim)
             await trio.sleep(1)

@@ -1,6 +1,6 @@
 import pytest
 
-from operit.api.journals import Page
+from operit.api.journals import EventPage
 from operit.journal import lines
 from operit.journal.lines import LogFile
 from operit.link.errors import OperitError
@@ -17,9 +17,9 @@ def backwards(log):
 
 
 def test_a_missing_or_empty_log_has_nothing(log):
-    assert (log.read_from(0), backwards(log)) == (Page([], 0), [])
+    assert (log.read_from(0), backwards(log)) == (EventPage([], 0), [])
     log.path.touch()
-    assert (log.read_from(0), log.read_from(7), backwards(log)) == (Page([], 0), Page([], 0), [])
+    assert (log.read_from(0), log.read_from(7), backwards(log)) == (EventPage([], 0), EventPage([], 0), [])
 
 
 def test_every_offset_reads_from_the_next_whole_line(log):

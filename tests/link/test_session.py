@@ -27,7 +27,7 @@ def serving(probe):
 
     async def serve(stream):
         request = decode(await stream.receive(), Request)
-        await answer(stream, dispatcher.endpoints[request.method].run(request, stream, Context("near")))
+        await answer(stream, dispatcher.handlers[request.method].run(request, stream, Context("near")))
 
     return serve
 

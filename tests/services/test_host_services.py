@@ -42,7 +42,7 @@ class Space:
             request = decode(await stream.receive(), Request)
             context = Context(origin, None if origin == target else origin)
             await answer(
-                stream, self.dispatchers[target].endpoints[request.method].run(request, stream, context)
+                stream, self.dispatchers[target].handlers[request.method].run(request, stream, context)
             )
 
         near, far = carrier_pair()
@@ -134,8 +134,8 @@ async def test_a_silent_device_hides_no_question_and_delays_no_answer(space, moc
 
 
 async def test_peers_can_reach_only_the_questions(space):
-    endpoints = space.dispatchers["server"].endpoints
-    assert {name for name, endpoint in endpoints.items() if endpoint.method.declaration.peers} == {
+    handlers = space.dispatchers["server"].handlers
+    assert {name for name, handler in handlers.items() if handler.method.declaration.peers} == {
         "approvals.list_own",
         "approvals.watch_own",
         "approvals.answer_own",

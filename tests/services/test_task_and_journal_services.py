@@ -31,7 +31,7 @@ async def connect(service, context):
 
     async def serve(stream):
         request = decode(await stream.receive(), Request)
-        await answer(stream, dispatcher.endpoints[request.method].run(request, stream, context))
+        await answer(stream, dispatcher.handlers[request.method].run(request, stream, context))
 
     near, far = carrier_pair()
     client = Session(near, dialled=True, heartbeats=False)

@@ -6,7 +6,7 @@ from operit.link.codec import encode, raw
 from operit.link.errors import OperitError
 from operit.space import commands, log
 from operit.space.commands import Depart, Merge, Remove, Rename, SetCapabilities, SetRole
-from operit.space.log import Body, ControlLog, operation_id, sign
+from operit.space.log import ControlBody, ControlLog, operation_id, sign
 from tests.support.control import View, key, node, profile
 
 
@@ -190,7 +190,7 @@ def test_a_newer_versions_fields_apply_and_its_commands_are_kept_as_rejected():
     space = View.founded("ada")
     command = raw({"type": "rename", "name": "home", "colour": "blue"})
     body = {"space": space.log.space_id, "parents": space.log.heads, "at": 0, "command": command, "more": 1}
-    assert set(body) > set(Body.__struct_fields__)
+    assert set(body) > set(ControlBody.__struct_fields__)
     space.log.add(key("ada").sign(b"operit control", encode(body)))
     assert space.refuses("ada", {"type": "teleport"}) == "PROTOCOL_ERROR"
     assert space.log.policy.name == "home"

@@ -127,7 +127,7 @@ async def test_every_method_is_refused_to_whoever_lacks_what_it_declares(sim, in
         async with caller.open(Request(declaration.name, raw({}), **fields), declaration.kind) as channel:
             await next_reply(channel)
 
-    declarations = [each.method.declaration for each in inside(laptop).dispatcher.endpoints.values()]
+    declarations = [each.method.declaration for each in inside(laptop).dispatcher.handlers.values()]
     refusals = 0
     for caller, holds in [
         (inside(admin).to(laptop), {each.peers for each in declarations} - {None} | {MANAGE}),

@@ -124,17 +124,17 @@ class Conversation:
         elif cursor:
             new = []
         if len(new) > REPLAYED_MESSAGES:
-            with self._desk.between_steps() as page:
+            with self._desk.between_steps() as scrollback:
                 earlier = count(len(new) - REPLAYED_MESSAGES, "earlier message")
-                page.hint(f"… {earlier}", f"chat show {short(self.chat_id)}")
+                scrollback.hint(f"… {earlier}", f"chat show {short(self.chat_id)}")
         for stored in new[-REPLAYED_MESSAGES:]:
             self._desk.view.message(stored)
             self._last_replayed = stored.id
         if new and chat.status in ("interrupted", "failed"):
             self._desk.note("Its last turn stopped early. /resume goes on from there.")
         if new and chat.branches:
-            with self._desk.between_steps() as page:
-                page.hint("It also went on elsewhere, in a branch", f"chat show {short(self.chat_id)}")
+            with self._desk.between_steps() as scrollback:
+                scrollback.hint("It also went on elsewhere, in a branch", f"chat show {short(self.chat_id)}")
         self._desk.changed()
         return Attach(self.chat_id, cursor) if watched else None
 
@@ -208,8 +208,8 @@ class Conversation:
             self._desk.note(f"{device} is back.")
             nursery.cancel_scope.cancel()
 
-        with self._desk.between_steps() as page:
-            page.labelled(bold("note:", "yellow"), stranded_warning(device))
+        with self._desk.between_steps() as scrollback:
+            scrollback.labelled(bold("note:", "yellow"), stranded_warning(device))
         answer = ""
         try:
             with trio.CancelScope() as self._waiting, ungrouped():

@@ -9,8 +9,8 @@ import trio
 from operit.cli.names import Names
 from operit.cli.output import Part, Styled, bold, dim
 from operit.cli.terminal.mentions import typed_part
-from operit.cli.terminal.page import Line, Page, line_of
 from operit.cli.terminal.screen import Entered, Frame, Question, Screen
+from operit.cli.terminal.scrollback import Line, Scrollback, line_of
 from operit.cli.terminal.view import ChatView
 from operit.cli.text import fit, harmless, one_line
 from operit.link.errors import OperitError
@@ -23,10 +23,10 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 class Desk:
     """Change what it holds, then call `changed`."""
 
-    def __init__(self, screen: Screen, page: Page, names: Names) -> None:
+    def __init__(self, screen: Screen, scrollback: Scrollback, names: Names) -> None:
         self.screen = screen
-        self.page = page
-        self.view = ChatView(page, names)
+        self.scrollback = scrollback
+        self.view = ChatView(scrollback, names)
         self.question: Question | None = None
         self._activity: tuple[str, float] | None = None  # and when it began
         self._on_interrupt = ""
@@ -50,25 +50,25 @@ class Desk:
     def clear(self) -> None:
         """For another chat."""
         self.view.end_line()
-        self.view = ChatView(self.page, self.view.names)
+        self.view = ChatView(self.scrollback, self.view.names)
         self.doing(None)
         self.changed()
 
     def note(self, prose: str) -> None:
-        with self.between_steps() as page:
-            page.say(prose)
+        with self.between_steps() as scrollback:
+            scrollback.say(prose)
 
     def complain(self, error: OperitError) -> None:
-        with self.between_steps() as page:
-            page.error(error.code, error.message)
+        with self.between_steps() as scrollback:
+            scrollback.error(error.code, error.message)
 
     @contextmanager
-    def between_steps(self) -> Iterator[Page]:
-        self.page.gap()
+    def between_steps(self) -> Iterator[Scrollback]:
+        self.scrollback.gap()
         try:
-            yield self.page
+            yield self.scrollback
         finally:
-            self.page.gap()
+            self.scrollback.gap()
             self.changed()
 
     async def ask(self, question: Question) -> str:
@@ -98,22 +98,22 @@ class Desk:
         while True:
             self._changed = trio.Event()
             frame = Frame(self._live(), self._status, self.question)
-            self.screen.show(self.page.take(), frame)
+            self.screen.show(self.scrollback.take(), frame)
             await trio.sleep(FRAME_SECONDS)
             with trio.move_on_after(SPIN_SECONDS if self._activity and not self.question else math.inf):
                 await self._changed.wait()
 
     def last_frame(self) -> None:
         self.view.end_line()
-        self.screen.show(self.page.take(), Frame())
+        self.screen.show(self.scrollback.take(), Frame())
 
     def _live(self) -> list[Line]:
         lines = self.view.live()
-        if lines or not self.page.after_gap:
+        if lines or not self.scrollback.after_gap:
             lines.append([])
         for text in self.view.waiting:
             lines.append(
-                line_of(dim(fit(harmless(f"› {one_line(typed_part(text))}"), self.page.columns - 1)))
+                line_of(dim(fit(harmless(f"› {one_line(typed_part(text))}"), self.scrollback.columns - 1)))
             )
         if self.question:
             choices = (

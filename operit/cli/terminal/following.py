@@ -94,10 +94,10 @@ class Follower:
     def _ending(self, finished: TurnEvent) -> None:
         if finished.status == "completed":
             return
-        with self._desk.between_steps() as page:
+        with self._desk.between_steps() as scrollback:
             fallback = _ENDINGS.get(finished.status or "", "The turn stopped.")
             if finished.status == "cancelled":
-                page.line(dim(fallback))
+                scrollback.line(dim(fallback))
             else:
-                page.labelled(bad("✗"), finished.text or fallback, indent=2)
-                page.line(dim("  /resume goes on from here."))
+                scrollback.labelled(bad("✗"), finished.text or fallback, indent=2)
+                scrollback.line(dim("  /resume goes on from here."))

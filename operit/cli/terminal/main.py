@@ -15,9 +15,9 @@ from operit.cli.starting import project_here
 from operit.cli.terminal.completion import Completions
 from operit.cli.terminal.desk import Desk
 from operit.cli.terminal.mentions import with_files
-from operit.cli.terminal.page import Page
 from operit.cli.terminal.screen import Entered, Screen
-from operit.cli.terminal.session import Session
+from operit.cli.terminal.scrollback import Scrollback
+from operit.cli.terminal.sitting import Sitting
 from operit.cli.terminal.slash import COMMANDS, run_command
 from operit.cli.text import count, short
 from operit.host.daemon import cancel_on_stop_signal
@@ -34,32 +34,32 @@ async def run_terminal(
     project, names = await project_here(node), Names(await node.call(GetTopology()))
     completions = Completions()
     completions.choices = {"": {name: command.about for name, command in COMMANDS.items()}}
-    desk = Desk(Screen(completions), Page(out.program), names)
-    _greet(desk.page, names, project)
+    desk = Desk(Screen(completions), Scrollback(out.program), names)
+    _greet(desk.scrollback, names, project)
     async with trio.open_nursery() as outer:
         await outer.start(desk.screen.run)
         try:
             async with trio.open_nursery() as nursery:
                 await nursery.start(cancel_on_stop_signal, nursery.cancel_scope)
-                session = Session(node, desk, completions, nursery, project)
-                session.agent, session.model = agent, model
+                sitting = Sitting(node, desk, completions, nursery, project)
+                sitting.agent, sitting.model = agent, model
                 if reopen:
-                    await session.open(reopen)
-                await session.refresh()
-                for task in (desk.paint, session.keep_status, session.load_history):
+                    await sitting.open(reopen)
+                await sitting.refresh()
+                for task in (desk.paint, sitting.keep_status, sitting.load_history):
                     nursery.start_soon(task)
-                await _take_input(session)
-                await _leave(session)
+                await _take_input(sitting)
+                await _leave(sitting)
                 nursery.cancel_scope.cancel()
         finally:
             desk.last_frame()
         outer.cancel_scope.cancel()
 
 
-def _greet(page: Page, names: Names, project: str | None) -> None:
+def _greet(scrollback: Scrollback, names: Names, project: str | None) -> None:
     devices = names.topology.nodes
     away = sum(not device.reachable for device in devices)
-    page.line(
+    scrollback.line(
         bold("Operit"),
         dim(f" {__version__} on "),
         names.styled(names.topology.current_node_id),
@@ -67,41 +67,41 @@ def _greet(page: Page, names: Names, project: str | None) -> None:
         dim(f" · {count(len(devices), 'device')}" if len(devices) > 1 else ""),
         dim(f", {away} out of reach" if away else ""),
     )
-    page.line(dim("/ for commands · @ for files · Alt-Enter for a new line · Ctrl-D leaves"))
+    scrollback.line(dim("/ for commands · @ for files · Alt-Enter for a new line · Ctrl-D leaves"))
 
 
-async def _take_input(session: Session) -> None:
-    desk = session.desk
+async def _take_input(sitting: Sitting) -> None:
+    desk = sitting.desk
     async for action in desk.screen.actions:
         try:
             if isinstance(action, Entered):
-                await _entered(session, action)
-            elif session.conversation and session.conversation.is_busy:
-                await session.conversation.interrupt()
+                await _entered(sitting, action)
+            elif sitting.conversation and sitting.conversation.is_busy:
+                await sitting.conversation.interrupt()
             else:
                 desk.note("Nothing is running. Ctrl-D leaves.")
         except (OperitError, OSError) as error:
             desk.complain(explained(error))
             if isinstance(action, Entered) and not _COMMAND.fullmatch(action.text):
                 desk.screen.give_back(action.text)
-        if session.is_over:
+        if sitting.is_over:
             return
 
 
-async def _entered(session: Session, entered: Entered) -> None:
-    if session.desk.take_as_answer(entered):
+async def _entered(sitting: Sitting, entered: Entered) -> None:
+    if sitting.desk.take_as_answer(entered):
         return
     if command := _COMMAND.fullmatch(entered.text):
-        await run_command(session, command[1].lower(), (command[2] or "").strip())
-        await session.refresh()
+        await run_command(sitting, command[1].lower(), (command[2] or "").strip())
+        await sitting.refresh()
         return
     draft = await trio.to_thread.run_sync(with_files, entered.text.strip())
-    conversation = await session.current()
+    conversation = await sitting.current()
     conversation.submit(Send(conversation.chat_id, draft.text, draft.images, queue=True))
 
 
-async def _leave(session: Session) -> None:
-    conversation = session.conversation
-    await session.close()
+async def _leave(sitting: Sitting) -> None:
+    conversation = sitting.conversation
+    await sitting.close()
     if conversation:
-        session.desk.page.hint("Come back to this chat", f"--open {short(conversation.chat_id)}")
+        sitting.desk.scrollback.hint("Come back to this chat", f"--open {short(conversation.chat_id)}")

@@ -15,7 +15,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.theme import Theme
 
-from operit.cli.terminal.page import Line
+from operit.cli.terminal.scrollback import Line
 from operit.cli.text import harmless, plain
 
 REDRAWN_CHARACTERS = 4000  # about a screenful: no more of an unfinished block could be seen

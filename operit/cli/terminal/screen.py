@@ -38,7 +38,7 @@ from prompt_toolkit.renderer import CPR_Support
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from operit.cli.terminal.page import Fragment, Line
+from operit.cli.terminal.scrollback import Fragment, Line
 from operit.host.terminal import suspend
 
 INPUT_ROWS = 10

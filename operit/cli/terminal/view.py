@@ -5,7 +5,7 @@ from operit.cli.names import Names
 from operit.cli.output import bold, dim
 from operit.cli.terminal.markdown import INDENT, MarkdownStream
 from operit.cli.terminal.mentions import attached_names, typed_part
-from operit.cli.terminal.page import Line, Page, line_of
+from operit.cli.terminal.scrollback import Line, Scrollback, line_of
 from operit.cli.text import fit, harmless, plain, rows
 from operit.cli.transcript import ChatPrinter
 
@@ -15,14 +15,14 @@ _KEPT_CHARACTERS = 4000
 
 
 class ChatView(ChatPrinter):
-    def __init__(self, page: Page, names: Names) -> None:
-        super().__init__(page, names)
+    def __init__(self, scrollback: Scrollback, names: Names) -> None:
+        super().__init__(scrollback, names)
         self.last_result = ""
         self.waiting: list[str] = []  # what the user has entered, and the model has yet to get
-        self._page = page
+        self._scrollback = scrollback
         self._markdown = MarkdownStream()
         self._writer: str | None = None  # the device whose reply is arriving
-        self._blocks = 0  # of that reply, on the page
+        self._blocks = 0  # of that reply, on the scrollback
         self._passing = ""  # the end of what is shown only while it lasts
 
     def event(self, event: TurnEvent) -> None:
@@ -40,15 +40,15 @@ class ChatView(ChatPrinter):
     def _echo(self, text: str) -> None:
         self._set_apart()
         lines = plain(typed_part(text)).split("\n")
-        columns = max(self._page.columns - len(INDENT) - 1, 10)
+        columns = max(self._scrollback.columns - len(INDENT) - 1, 10)
         shown = (row for line in lines[:ECHOED_LINES] for row in rows(harmless(line.expandtabs(4)), columns))
         for index, line in enumerate(shown):
-            self._page.line(bold(INDENT if index else "› ", "blue"), bold(line))
+            self._scrollback.line(bold(INDENT if index else "› ", "blue"), bold(line))
         if len(lines) > ECHOED_LINES:
-            self._page.line(dim(f"{INDENT}… of {len(lines):,} lines"))
+            self._scrollback.line(dim(f"{INDENT}… of {len(lines):,} lines"))
         if names := attached_names(text):
-            self._page.line(dim(f"{INDENT}with {', '.join(names)}"))
-        self._page.gap()
+            self._scrollback.line(dim(f"{INDENT}with {', '.join(names)}"))
+        self._scrollback.gap()
 
     def passing(self, text: str) -> None:
         self._passing = (self._passing + text)[-_KEPT_CHARACTERS:]
@@ -57,16 +57,16 @@ class ChatView(ChatPrinter):
         if self._writer is not None:
             self._settle(ended=True)
             self._writer = None
-            self._page.gap()
+            self._scrollback.gap()
 
     def end_turn(self) -> None:
         self._passing = ""
         self.end_line()
 
     def live(self) -> list[Line]:
-        """What may still change. What no longer can goes to the page meanwhile."""
+        """What may still change. What no longer can goes to the scrollback meanwhile."""
         self._settle(ended=False)
-        columns = self._page.columns
+        columns = self._scrollback.columns
         lines = [line for block in self._markdown.unfinished(columns) for line in ([], *block)]
         if lines and not self._blocks:
             del lines[0]
@@ -86,8 +86,8 @@ class ChatView(ChatPrinter):
         self._markdown.feed(text)
 
     def _settle(self, *, ended: bool) -> None:
-        for block in self._markdown.take_finished(self._page.columns, ended=ended):
-            self._page.add([[], *block] if self._blocks else block)
+        for block in self._markdown.take_finished(self._scrollback.columns, ended=ended):
+            self._scrollback.add([[], *block] if self._blocks else block)
             self._blocks += 1
 
     def _result(self, tool: str, ok: bool, output: str) -> None:
@@ -96,7 +96,7 @@ class ChatView(ChatPrinter):
 
     def _set_apart(self) -> None:
         self.end_line()
-        self._page.gap()
+        self._scrollback.gap()
 
 
 def _as_left_on_a_terminal(output: str) -> list[str]:

@@ -25,7 +25,7 @@ def _style(part: Styled) -> str:
     return " ".join(word for word in words if word)
 
 
-class Page(Output):
+class Scrollback(Output):
     """An `Output` that holds its words until the next frame, so all that commands print works here too."""
 
     def __init__(self, program: str) -> None:
@@ -34,7 +34,7 @@ class Page(Output):
         self._ending = "\n\n"  # the last two characters written
 
     @property
-    def aside(self) -> "Page":
+    def aside(self) -> "Scrollback":
         return self
 
     @property

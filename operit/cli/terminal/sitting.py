@@ -25,7 +25,7 @@ OFFERED_CHATS = 30
 HISTORY_CHATS = 10
 
 
-class Session:
+class Sitting:
     def __init__(
         self, node: Caller, desk: Desk, completions: Completions, nursery: trio.Nursery, project: str | None
     ) -> None:
@@ -52,8 +52,8 @@ class Session:
     async def open(self, reference: str) -> None:
         chat = await self.node.call(DescribeChat(reference))
         await self.close()
-        with self.desk.between_steps() as page:
-            page.line(bold(one_line(chat.title) or "(untitled)"), dim(f" · {short(chat.chat_id)}"))
+        with self.desk.between_steps() as scrollback:
+            scrollback.line(bold(one_line(chat.title) or "(untitled)"), dim(f" · {short(chat.chat_id)}"))
         self._follow(chat.chat_id)
 
     async def close(self) -> None:
@@ -65,11 +65,11 @@ class Session:
             unsent = await conversation.unsent()
         running = conversation.is_busy
         self.drop()
-        with self.desk.between_steps() as page:
+        with self.desk.between_steps() as scrollback:
             for text in unsent:
-                page.labelled(bold("not sent:", "yellow"), typed_part(text))
+                scrollback.labelled(bold("not sent:", "yellow"), typed_part(text))
             if running:
-                page.say(f"The turn goes on, in chat {short(conversation.chat_id)}.")
+                scrollback.say(f"The turn goes on, in chat {short(conversation.chat_id)}.")
 
     def drop(self) -> None:
         self._scope.cancel()
@@ -126,7 +126,7 @@ class Session:
         with suppress(OperitError):
             for chat in reversed(await self.latest_chats(HISTORY_CHATS)):
                 async with self.node.watch(ReadChat(chat.chat_id)) as pages:
-                    async for page in pages:
-                        said += [it.message.text for it in page if it.message.role == "user"]
+                    async for scrollback in pages:
+                        said += [it.message.text for it in scrollback if it.message.role == "user"]
         newest_first = dict.fromkeys(harmless(typed_part(text)) for text in reversed(said))
         self.desk.screen.set_history([text for text in reversed(newest_first) if text])
