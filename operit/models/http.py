@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Self
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
 import trio
 
@@ -15,7 +15,7 @@ from operit.models.anthropic_reply import AnthropicReply
 from operit.models.failures import Concession, Failure
 from operit.models.native import origin_of
 from operit.models.openai_reply import OpenAIReply
-from operit.models.provider import MODEL_AUTH, MODEL_ERROR, Emit, Endpoint, Prompt
+from operit.models.provider import MODEL_AUTH, MODEL_ERROR, Emit, Endpoint, Prompt, fits_a_header, usable_url
 from operit.models.reply import Reply
 
 if TYPE_CHECKING:
@@ -158,18 +158,13 @@ def _checked(endpoint: Endpoint) -> tuple[_Api, SplitResult, str]:
             f"The model API {endpoint.api!r} is unknown here. Use openai or anthropic, or upgrade Operit."
         )
         raise OperitError(MODEL_ERROR, message)
-    try:
-        url = urlsplit(endpoint.url.strip())
-        usable = url.scheme in ("http", "https") and (url.hostname or "").encode("idna") and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if (url := usable_url(endpoint.url)) is None:
         message = (
             f"The URL of the model {endpoint.model} is not valid. Give one like https://HOST[:PORT]/PATH."
         )
         raise OperitError(MODEL_ERROR, message)
     key = endpoint.key.strip()
-    if not (key.isascii() and key.isprintable()):
+    if not fits_a_header(key):
         message = "The model's key is not one line of ASCII. Set it again with `operit model key NAME`."
         raise OperitError(MODEL_AUTH, message)
     return api, url._replace(path=url.path.rstrip("/") + api.path), key

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol
+from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 
@@ -24,6 +25,19 @@ class Endpoint(msgspec.Struct, frozen=True):
     def __repr__(self) -> str:
         # Reprs end up in logs and tracebacks, so the key is left out.
         return f"Endpoint({self.api!r}, {self.url!r}, {self.model!r})"
+
+
+def usable_url(text: str) -> SplitResult | None:
+    try:
+        url = urlsplit(text.strip())
+        usable = url.scheme in ("http", "https") and (url.hostname or "").encode("idna") and url.port != 0
+    except ValueError:
+        return None
+    return url if usable else None
+
+
+def fits_a_header(key: str) -> bool:
+    return key.isascii() and key.isprintable()
 
 
 class Prompt(msgspec.Struct, frozen=True):

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from sqlite3 import Connection
-from urllib.parse import urlsplit
 
 import trio
 from msgspec.structs import replace
@@ -24,7 +23,7 @@ from operit.data.settings import CONFIG, DEFAULT_MODEL, MODELS, ModelProfile, re
 from operit.link.dispatch import Context, handler
 from operit.link.errors import OperitError
 from operit.link.world import World
-from operit.models.provider import Piece, Prompt
+from operit.models.provider import Piece, Prompt, fits_a_header, usable_url
 from operit.services.members import Members
 from operit.services.model_access import KeptKey, ModelAccess
 from operit.services.settings import check_name
@@ -156,12 +155,7 @@ def _check(request: AddModel) -> None:
     check_name(request.name, "a model")
     if request.api not in APIS:
         raise OperitError("BAD_REQUEST", f"There is no API {request.api[:40]!r}. Use {' or '.join(APIS)}.")
-    try:
-        url = urlsplit(request.url.strip())
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username
-    except ValueError:
-        valid = False
-    if not valid:
+    if (url := usable_url(request.url)) is None or url.username or url.password:
         raise OperitError(
             "BAD_URL",
             "The URL must look like https://HOST/v1 or http://HOST:PORT/v1, with no password in it.",
@@ -173,7 +167,7 @@ def _check(request: AddModel) -> None:
 
 
 def _clean_key(key: str) -> str:
-    if not ((key := key.strip()).isascii() and key.isprintable()):
+    if not fits_a_header(key := key.strip()):
         raise OperitError(
             "BAD_KEY", "The key holds a line break or a character that no key has. Copy it again."
         )

@@ -120,4 +120,6 @@ async def test_a_bad_profile_is_refused_with_its_cause(sim):
         "BAD_KEY": ("a", "openai", "http://a.test", "m", "one\r\nX-Evil: two"),
     }.items():
         assert await laptop.refuses(AddModel(*fields)) == code
+    for url in ("http://me:secret@a.test", "http://:secret@a.test", "http://a..test", "http://a.test:0"):
+        assert await laptop.refuses(AddModel("a", "openai", url, "m")) == "BAD_URL"
     assert await laptop(ListModels()) == []
