@@ -56,12 +56,12 @@ def profile(out: Output, name: str, given: ProfileOptions) -> AddModel:
         variable = usual
         out.aside.say(f"Using the key in {usual}.")
     if usual or variable or given["key_stdin"]:
-        key = read_key(out, variable, given["key_stdin"])
+        key = read_key(out, variable, given["key_stdin"], usual)
     context_tokens = given["context_tokens"] or (preset.context_tokens if preset else None)
     return AddModel(name, api, url, model, key, variable, given["share"], context_tokens)
 
 
-def read_key(out: Output, variable: str | None, from_input: bool) -> str:
+def read_key(out: Output, variable: str | None, from_input: bool, usual_variable: str = "") -> str:
     if variable and from_input:
         raise click.UsageError("Give --key-env or --key-stdin, not both.")
     if variable:
@@ -77,7 +77,10 @@ def read_key(out: Output, variable: str | None, from_input: bool) -> str:
     else:
         key = given_text("-").strip() if from_input else ""
     if not key:
-        raise OperitError("NO_KEY", "No key was given. Use --key-env VAR, or pipe it in with --key-stdin.")
+        first = f"Set {usual_variable}, use" if usual_variable else "Use"
+        raise OperitError(
+            "NO_KEY", f"No key was given. {first} --key-env VAR, or pipe it in with --key-stdin."
+        )
     return key
 
 

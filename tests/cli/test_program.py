@@ -75,6 +75,8 @@ def test_a_backup_of_a_running_node_restores_on_another_machine(spare, model_url
     spare.launch().ready()
     no_model = spare.run("ask", "hi", OPENAI_API_KEY="sk-secret", ANTHROPIC_API_KEY=None)
     assert no_model.status == 1 and "`operit model add openai`" in no_model.err
+    no_key = spare.run("model", "add", "anthropic", ANTHROPIC_API_KEY=None)
+    assert no_key.status == 1 and "Set ANTHROPIC_API_KEY" in no_key.err
     spare(
         "model",
         "add",
