@@ -1,5 +1,6 @@
 """Where identities live on disk."""
 
+import os
 import re
 from pathlib import Path
 
@@ -68,3 +69,9 @@ class Home:
         if not self._active_file.exists():
             return DEFAULT_IDENTITY
         return self._active_file.read_text(encoding="utf-8-sig", errors="replace").strip() or DEFAULT_IDENTITY
+
+
+def choose_identity(home: str | os.PathLike[str] | None, name: str | None) -> Identity:
+    """What was given, then the environment, then the defaults."""
+    folder = home or os.environ.get("OPERIT_HOME")
+    return Home(Path(folder) if folder else None).identity(name or os.environ.get("OPERIT_IDENTITY"))

@@ -7,17 +7,15 @@ async def remove(node: Caller, out: Output, device: str) -> None: ...
 """
 
 import inspect
-import os
 import shlex
 from collections.abc import Awaitable, Callable
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any
 
 import click
 import trio
 
-from operit.access.home import Home, Identity
+from operit.access.home import Identity, choose_identity
 from operit.cli.background import reach_node
 from operit.cli.output import Output
 from operit.link.errors import ungrouped
@@ -35,8 +33,7 @@ class Globals:
 
 def chosen_identity() -> Identity:
     given = click.get_current_context().ensure_object(Globals)
-    home = given.home or os.environ.get("OPERIT_HOME")
-    return Home(Path(home) if home else None).identity(given.identity or os.environ.get("OPERIT_IDENTITY"))
+    return choose_identity(given.home, given.identity)
 
 
 def _chosen_output() -> Output:

@@ -3,9 +3,8 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from pathlib import Path
 
-from operit.access.home import Home
+from operit.access.home import choose_identity
 from operit.api.chats import ChatSummary, ListChats, NewChat, ReadChat, SearchChats, StoredMessage
 from operit.api.host import AnswerApproval, Approval, ListApprovals
 from operit.api.space import Device, GetTopology
@@ -80,7 +79,5 @@ async def connect(
     The defaults are the command line's: OPERIT_IDENTITY or the active identity, and OPERIT_HOME or the
     platform's data folder.
     """
-    folder = home or os.environ.get("OPERIT_HOME")
-    chosen = Home(Path(folder) if folder else None).identity(identity or os.environ.get("OPERIT_IDENTITY"))
-    async with connection.connect(chosen) as caller:
+    async with connection.connect(choose_identity(home, identity)) as caller:
         yield Node(caller)
