@@ -12,6 +12,8 @@ from operit.data.entries import Entry, Finished
 from operit.journal.sessions import Noted, Reasoning, SessionEvent, Text
 from operit.link.errors import OperitError
 
+BAD_CURSOR = "BAD_CURSOR"
+
 
 class Cursor(msgspec.Struct):
     """A place in a turn's entries, so it means the same on every node."""
@@ -37,7 +39,7 @@ class Cursor(msgspec.Struct):
 
 def bad_cursor() -> OperitError:
     return OperitError(
-        "BAD_CURSOR",
+        BAD_CURSOR,
         "That is no cursor of this chat, or its turn ran on a device that hasn't synced here since. "
         "Use the `cursor` of one of its events, or attach without one.",
     )

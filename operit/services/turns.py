@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from operit.agent.opening import check_can_begin, open_turn
 from operit.api.messages import Message
 from operit.api.rights import EXECUTE
-from operit.api.turns import Attach, Resume, Send, TurnEvent
+from operit.api.turns import Attach, Resume, Send, TurnEvent, attach_after
 from operit.data.chats import chat_missing, resolve_chat
 from operit.data.entries import read_head
 from operit.data.turns import Continuation, Queued, last_continuation, turn_of_request
 from operit.journal.sessions import SessionStore
 from operit.link.dispatch import Context, Emit, Route, handler, routed
-from operit.link.errors import OperitError
+from operit.link.errors import NODE_UNREACHABLE, OperitError
 from operit.link.messages import Binding
 from operit.link.methods import Watch, method
 from operit.link.world import World
 from operit.services.arrivals import Arrivals
-from operit.services.events import Cursor, Narrator
+from operit.services.events import BAD_CURSOR, Cursor, Narrator
 from operit.services.executors import Executors
 from operit.services.members import Members
 from operit.services.watcher import SUPERSEDED, TurnWatcher, go_to
@@ -92,7 +92,7 @@ class TurnService:
         return Continue(request.chat, request.turn_id, last.cursor if last else None)
 
     def _reattached(self, request: Attach, last: TurnEvent | None) -> Attach:
-        return replace(request, after=last.cursor) if last else request
+        return attach_after(last) if last else request
 
     @routed(Route("chat", _identify, "take_over", _continued, _is_ending))
     async def send(self, request: Send, context: Context, emit: Emit[TurnEvent]) -> None:
@@ -107,7 +107,16 @@ class TurnService:
     async def attach(self, request: Attach, context: Context, emit: Emit[TurnEvent]) -> None:
         after = request.after
         cursor = Cursor.parse(after) if after else Cursor(await self._latest_turn(request.chat))
-        await self._watch(Narrator(request.chat, cursor), emit)
+        try:
+            await self._watch(Narrator(request.chat, cursor), emit)
+        except OperitError as error:
+            if not (request.rejoining and error.code == BAD_CURSOR):
+                raise
+            raise OperitError(
+                NODE_UNREACHABLE,
+                "The way to this turn's device broke before the turn had synced, and it may still be running. "
+                "See `operit nodes`, and look again with `operit chat show`.",
+            ) from error
 
     @handler
     async def go_on(self, request: Continue, context: Context, emit: Emit[TurnEvent]) -> None:
@@ -128,7 +137,7 @@ class TurnService:
         try:
             await self._watch(narrator, emit)
         except OperitError as error:
-            if error.code != "BAD_CURSOR":
+            if error.code != BAD_CURSOR:
                 raise
             # The cursor is the router's own, so it is good: the chat was taken here before the turn had synced.
             await emit(narrator.ending(SUPERSEDED, self._own_id))

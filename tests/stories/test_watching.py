@@ -89,6 +89,19 @@ async def test_an_edge_gets_its_stream_back_when_the_member_that_acts_for_it_is_
     assert (await turn.rest()).reply == WORDS and turn.status == "completed"
 
 
+async def test_an_edge_is_not_blamed_for_a_cursor_when_its_next_member_has_never_heard_of_the_turn(sim):
+    laptop, server, phone = await sim.line("laptop", "server", "phone", roles={"phone": "edge"})
+    chat = await laptop.new_chat()
+    await sim.settle(laptop, server)
+    sim.cable(laptop, server).cut()
+    turn = phone.begin(chat, say(WORDS, pause=1))
+    await turn.until("text", 2)
+    await server.crash()
+    await sim.pair(laptop, phone)
+
+    assert (await turn.rest()).status == "NODE_UNREACHABLE"
+
+
 async def test_an_edges_stream_gives_up_after_15_seconds_too(sim):
     laptop, phone = await sim.line("laptop", "phone", roles={"phone": "edge"})
     turn = phone.begin(await phone.new_chat(), work("a", 60), say("ok"))
