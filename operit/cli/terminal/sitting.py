@@ -126,7 +126,7 @@ class Sitting:
         with suppress(OperitError):
             for chat in reversed(await self.latest_chats(HISTORY_CHATS)):
                 async with self.node.watch(ReadChat(chat.chat_id)) as pages:
-                    async for scrollback in pages:
-                        said += [it.message.text for it in scrollback if it.message.role == "user"]
+                    async for page in pages:
+                        said += [it.message.text for it in page if it.message.role == "user"]
         newest_first = dict.fromkeys(harmless(typed_part(text)) for text in reversed(said))
         self.desk.screen.set_history([text for text in reversed(newest_first) if text])

@@ -34,22 +34,22 @@ KEYS = {
     "Ctrl-D": "Leave. A running turn goes on.",
 }
 
-Handler = Callable[[Sitting, str], Awaitable[None]]
+Run = Callable[[Sitting, str], Awaitable[None]]
 
 
 class Slash(msgspec.Struct, frozen=True):
     argument: str  # in brackets if it may be left out
     about: str
-    run: Handler
+    run: Run
 
 
 COMMANDS: dict[str, Slash] = {}
 
 
-def _command(name: str, argument: str, about: str) -> Callable[[Handler], Handler]:
-    def declare(handler: Handler) -> Handler:
-        COMMANDS[name] = Slash(argument, about, handler)
-        return handler
+def _command(name: str, argument: str, about: str) -> Callable[[Run], Run]:
+    def declare(run: Run) -> Run:
+        COMMANDS[name] = Slash(argument, about, run)
+        return run
 
     return declare
 
