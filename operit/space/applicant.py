@@ -219,10 +219,13 @@ class Applicant:
             with trio.move_on_after(patience):
                 await change.wait()
 
+    def _may_be_asking_for(self, space_id: str) -> bool:
+        return self.open is not None and self.open.target in (None, space_id)
+
     async def _withdraw_ghost(self, space_id: str) -> None:
-        """Not while it asks to join: it may be asking for that very place."""
         spaces, other = self._spaces, self._spaces.logs[space_id]
-        if not self.open and spaces.own_id in other.policy.members and spaces.has_ghost_in(other):
+        listed = spaces.own_id in other.policy.members
+        if listed and not self._may_be_asking_for(space_id) and spaces.has_ghost_in(other):
             await spaces.write(commands.Depart(), space_id)
 
     async def _act_on_admission(self, errand: Errand) -> None:
@@ -239,7 +242,7 @@ class Applicant:
             if admitted or self._spaces.policy.members.keys() <= target.policy.members.keys():
                 await self._spaces.merge_into(target.space_id, errand.nodes)
                 await self._forget(errand)
-        elif admitted and not (self.open and self.open.target in (None, target.space_id)):
+        elif admitted and not self._may_be_asking_for(target.space_id):
             await self._spaces.write(commands.Depart(), target.space_id)
             await self._forget(errand)
 
