@@ -3,8 +3,9 @@
 import shutil
 import statistics
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -17,12 +18,14 @@ from operit.store.layout import DATA
 from operit.store.store import open_store
 from tools.bench import report
 from tools.bench.footprint import seconds_of
-from tools.bench.model import Model, timing_model
+from tools.bench.model import timing_model
 from tools.bench.nodes import Node, line_of, named, until
+from tools.bench.rounds import in_turns
 from tools.bench.steps import add_model, handoff_ms
 from tools.bench.syncing import LENGTH, catch_up_seconds
 
 RESTARTS = 5000
+ROUNDS = 5
 MEMORY_LIMIT_MB = 150
 PING_LIMIT_MS = 50
 
@@ -81,11 +84,8 @@ async def run(folder: Path) -> None:
 
     restarted = named(folder / "restarted", "laptop", "server")
     await _restart_often(restarted[0])
-    with timing_model() as model:
-        empty = await _everyday_ms(model, named(folder / "empty", "laptop", "server"))
-        for space, nodes in (("1,000,000 messages", large), (f"{RESTARTS:,} restarts", restarted)):
-            for work, cost in (await _everyday_ms(model, nodes)).items():
-                report.compare(f"{work}, {space}", cost, "ms", "an empty Space", empty[work], 2)
+    empty = named(folder / "empty", "laptop", "server")
+    await _everyday({"": empty, "1,000,000 messages": large, f"{RESTARTS:,} restarts": restarted})
 
 
 async def _large_file(folder: Path) -> None:
@@ -107,18 +107,28 @@ async def _restart_often(node: Node) -> None:
             await store.record(CONFIG.assign("user.run", str(number)))
 
 
-async def _everyday_ms(model: Model, nodes: list[Node]) -> dict[str, float]:
-    laptop, starts = nodes[0], []
-    for _ in range(5):
-        began = time.perf_counter()
-        async with laptop.running():
-            starts.append(time.perf_counter() - began)
-    async with line_of(*nodes) as line:
-        lists = [await seconds_of(laptop.command("chat", "list"), laptop) for _ in range(5)]
-        await add_model(model, *line)
-        handoff = await handoff_ms(model, line, 0)
-    return {
-        "start-up": 1000 * statistics.median(starts),
-        "chat list": 1000 * statistics.median(lists),
-        "handoff": handoff,
-    }
+async def _everyday(spaces: dict[str, list[Node]]) -> None:
+    """The first Space is the empty one."""
+
+    async def compare(work: str, measure: Callable[[list[Node]], Awaitable[float]]) -> None:
+        empty, *costs = await in_turns(ROUNDS, *(partial(measure, nodes) for nodes in spaces.values()))
+        for space, cost in zip(list(spaces)[1:], costs, strict=True):
+            report.compare(f"{work}, {space}", cost, "ms", "an empty Space", empty, 2)
+
+    await compare("start-up", _start_ms)
+    with timing_model() as model:
+        async with AsyncExitStack() as stack:
+            for nodes in spaces.values():
+                await add_model(model, *await stack.enter_async_context(line_of(*nodes)))
+            await compare("chat list", _list_ms)
+            await compare("handoff", lambda nodes: handoff_ms(model, tuple(nodes), 0))
+
+
+async def _start_ms(nodes: list[Node]) -> float:
+    began = time.perf_counter()
+    async with nodes[0].running():
+        return 1000 * (time.perf_counter() - began)
+
+
+async def _list_ms(nodes: list[Node]) -> float:
+    return 1000 * await seconds_of(nodes[0].command("chat", "list"), nodes[0])
