@@ -1,6 +1,7 @@
 """Run `tools/check -s bench`, or name some after `--`."""
 
 import argparse
+import compileall
 import os
 import platform
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import trio
 
+import operit
 from operit.link.errors import ungrouped
 from tools.bench import footprint, journal, scale, steps, syncing, wire
 
@@ -30,6 +32,8 @@ def main() -> None:
     print(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     )
+    # As pip does, and has done for the peers. With PYTHONDONTWRITEBYTECODE, each start would compile.
+    compileall.compile_dir(Path(operit.__file__).parent, quiet=1)
     for name in names:
         with tempfile.TemporaryDirectory(prefix="operit-bench-") as folder, ungrouped():
             trio.run(BENCHMARKS[name], Path(folder))
