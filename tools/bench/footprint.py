@@ -1,8 +1,8 @@
 """What a command costs to start, and a node to keep."""
 
-import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -10,8 +10,10 @@ import trio
 from operit.api.pairing import SetAddress
 from tools.bench import report
 from tools.bench.nodes import Node, line_of, named, until
+from tools.bench.rounds import in_turns
 from tools.bench.syncthing import PROGRAM, syncthing_line
 
+ROUNDS = 15
 IDLE_SECONDS = 60
 
 
@@ -31,11 +33,11 @@ async def run(folder: Path) -> None:
     laptop, relay, server = named(folder, "laptop", "relay", "server")
     async with line_of(laptop, relay, server):
         imports = [sys.executable, "-c", "import trio, trio_websocket, nacl.bindings, msgspec"]
-        pairs = [
-            (await seconds_of(laptop.command("status"), laptop), await seconds_of(imports, laptop))
-            for _ in range(15)
-        ]
-        ours, floor = map(statistics.median, zip(*pairs, strict=True))
+        ours, floor = await in_turns(
+            ROUNDS,
+            partial(seconds_of, laptop.command("status"), laptop),
+            partial(seconds_of, imports, laptop),
+        )
         report.compare("operit status, whole process", 1000 * ours, "ms", "importing", 1000 * floor, 1.3)
 
         meter = Meter(laptop.address)

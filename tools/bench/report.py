@@ -18,7 +18,7 @@ def compare(
         return
     ratio = ours / theirs
     verdict = "met" if (ratio >= target if at_least else ratio <= target) else "MISSED"
-    bound = f"{'≥' if at_least else '≤'} {target:.2g}"
+    bound = f"{'≥' if at_least else '≤'} {target:.3g}"
     print(f"{line} {ratio:6.3f} × {peer} ({theirs:.2f}); target {bound}: {verdict}", flush=True)
 
 

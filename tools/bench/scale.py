@@ -85,7 +85,7 @@ async def run(folder: Path) -> None:
     restarted = named(folder / "restarted", "laptop", "server")
     await _restart_often(restarted[0])
     empty = named(folder / "empty", "laptop", "server")
-    await _everyday({"": empty, "1,000,000 messages": large, f"{RESTARTS:,} restarts": restarted})
+    await _everyday(empty, {"1,000,000 messages": large, f"{RESTARTS:,} restarts": restarted})
 
 
 async def _large_file(folder: Path) -> None:
@@ -107,18 +107,18 @@ async def _restart_often(node: Node) -> None:
             await store.record(CONFIG.assign("user.run", str(number)))
 
 
-async def _everyday(spaces: dict[str, list[Node]]) -> None:
-    """The first Space is the empty one."""
+async def _everyday(empty: list[Node], grown: dict[str, list[Node]]) -> None:
+    spaces = [empty, *grown.values()]
 
     async def compare(work: str, measure: Callable[[list[Node]], Awaitable[float]]) -> None:
-        empty, *costs = await in_turns(ROUNDS, *(partial(measure, nodes) for nodes in spaces.values()))
-        for space, cost in zip(list(spaces)[1:], costs, strict=True):
-            report.compare(f"{work}, {space}", cost, "ms", "an empty Space", empty, 2)
+        floor, *costs = await in_turns(ROUNDS, *(partial(measure, nodes) for nodes in spaces))
+        for space, cost in zip(grown, costs, strict=True):
+            report.compare(f"{work}, {space}", cost, "ms", "an empty Space", floor, 2)
 
     await compare("start-up", _start_ms)
     with timing_model() as model:
         async with AsyncExitStack() as stack:
-            for nodes in spaces.values():
+            for nodes in spaces:
                 await add_model(model, *await stack.enter_async_context(line_of(*nodes)))
             await compare("chat list", _list_ms)
             await compare("handoff", lambda nodes: handoff_ms(model, tuple(nodes), 0))
