@@ -21,6 +21,7 @@ from operit.link.multiplexer import MAX_PACKET_BYTES
 
 MAX_STRANGERS = 64  # connections that haven't finished their handshake
 _RECEIVE_BUFFER_BYTES = 256 << 10
+_SMALLEST_READ_BYTES = 4 << 10
 _TOO_BIG = 1009  # the WebSocket close code
 
 log = logging.getLogger(__name__)
@@ -153,22 +154,30 @@ async def _open_listeners(address: Address) -> list[trio.SocketListener]:
     return await trio.open_tcp_listeners(ports[0], host=host)
 
 
-class _Upgrading:
-    """The library doesn't wake whoever waits for an upgrade when the other end hangs up first."""
+class _Transport:
+    """The stream under a WebSocket.
+
+    The library doesn't wake whoever waits for an upgrade when the other end hangs up first.
+
+    Python allocates all that a read may bring, and then shrinks it. A large buffer for each small
+    message is slow and fragments the heap, so a read is sized by the one before.
+    """
 
     def __init__(self, stream: trio.abc.Stream, upgraded: trio.Event) -> None:
         self.send_all = stream.send_all
         self.aclose = stream.aclose
         self._stream = stream
         self._upgraded = upgraded
+        self._read_bytes = _SMALLEST_READ_BYTES
 
     async def receive_some(self, max_bytes: int) -> bytes | bytearray:
         try:
-            data = await self._stream.receive_some(max_bytes)
+            data = await self._stream.receive_some(min(max_bytes, self._read_bytes))
         except trio.BrokenResourceError:
             data = b""
         if not data and not self._upgraded.is_set():
             raise EOFError("it hung up")
+        self._read_bytes = max(_SMALLEST_READ_BYTES, 4 * len(data))
         return data
 
 
@@ -186,7 +195,7 @@ async def _carrier(
         try:
             with ungrouped():
                 async with trio.open_nursery() as readers:
-                    connection.append(await upgrade(readers, cast(_Stream, _Upgrading(stream, upgraded))))
+                    connection.append(await upgrade(readers, cast(_Stream, _Transport(stream, upgraded))))
                     upgraded.set()
         except Exception as error:
             reason = f"HTTP {error.status_code}" if isinstance(error, websocket.ConnectionRejected) else error
