@@ -1,4 +1,4 @@
-"""A node's large buffers stay out of the heap."""
+"""A node's threads share one heap."""
 
 import platform
 import subprocess
@@ -6,28 +6,24 @@ import sys
 
 import pytest
 
-# It prints how many blocks glibc maps for ten buffers, after it has seen a larger one freed.
-COUNT_MAPPED = """
-import ctypes, sys
+# glibc describes each of its arenas on standard error.
+SHOW_ARENAS = """
+import ctypes, sys, threading
 from operit.host.platform.allocator import limit_fragmentation
-
-class Info(ctypes.Structure):
-    _fields_ = [("before", ctypes.c_int * 3), ("mapped", ctypes.c_int), ("after", ctypes.c_int * 6)]
 
 if sys.argv[1] == "limited":
     limit_fragmentation()
-(mallinfo := ctypes.CDLL(None).mallinfo).restype = Info
-bytearray(8 << 20)
-before = mallinfo().mapped
-buffers = [bytearray(2 << 20) for _ in range(10)]
-print(mallinfo().mapped - before)
+(thread := threading.Thread(target=bytearray, args=[10_000])).start()
+thread.join()
+ctypes.CDLL(None).malloc_stats()
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
-def test_large_buffers_are_mapped_even_after_one_was_freed():
-    def mapped(how):
-        return int(subprocess.check_output([sys.executable, "-c", COUNT_MAPPED, how]))
+def test_a_thread_gets_no_arena_of_its_own():
+    def arenas(how):
+        command = [sys.executable, "-c", SHOW_ARENAS, how]
+        return subprocess.check_output(command, stderr=subprocess.STDOUT).count(b"Arena ")
 
-    assert mapped("as it comes") == 0
-    assert mapped("limited") >= 9
+    assert arenas("as it comes") == 2
+    assert arenas("limited") == 1
