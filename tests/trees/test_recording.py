@@ -15,9 +15,10 @@ import trio
 
 from operit.api.host import McpServer
 from operit.host.trees import contents as content_store
-from operit.host.trees import store
+from operit.host.trees import store, walking
 from operit.host.trees.listing import Listing
 from operit.host.trees.records import Turn
+from operit.host.trees.versions import Change
 from operit.link.world import World
 from tests.support import mcp_server
 from tests.support.device import device, git, open_device, plant, posix_only
@@ -200,6 +201,52 @@ async def test_what_another_chat_recorded_meanwhile_is_not_the_turns(device):
     assert (set(await diffs(device, other)), set(await diffs(device))) == ({"ours"}, {"theirs"})
 
 
+@pytest.fixture
+async def settled(device, monkeypatch):
+    """A workspace whose stamps are old enough to be trusted. It lists the folders that scans look at."""
+    plant(device.workspace, {"a": "a", "b/c": "c"})
+    later = SimpleNamespace(time_ns=lambda: time.time_ns() + 60 * 10**9, monotonic_ns=time.monotonic_ns)
+    looked_at, examining = [], walking.examining
+    monkeypatch.setattr(walking, "time", later)
+    monkeypatch.setattr(walking, "examining", lambda path: looked_at.append(path) or examining(path))
+    return looked_at
+
+
+@pytest.mark.parametrize(("is_caught_up", "scans"), [(True, 4), (False, 3)])
+async def test_a_scan_that_runs_after_the_next_call_has_come_serves_it_too(
+    device, settled, is_caught_up, scans
+):
+    recorder, work, trees = device.host.recorder, device.workspace.resolve(), device.host.trees
+
+    async with recorder.around_command(TURN, work):
+        pass
+    if is_caught_up:
+        await trees.catch_up()
+    async with recorder.around_command(TURN, work):
+        plant(work, {"b/c": "changed"})
+
+    assert list(await diffs(device)) == ["b/c"] and settled.count(str(work)) == scans
+
+
+async def test_a_change_by_another_chat_between_two_such_scans_is_not_the_turns(device, settled):
+    recorder, work, trees = device.host.recorder, device.workspace.resolve(), device.host.trees
+    other = Turn("chat2", "turn2")
+
+    def write_for_other(store):
+        folder = store.folder(work)
+        before = folder.look(b"a").version
+        plant(work, {"a": "theirs"})
+        recorder.record(store, other, work, [Change(b"a", before, folder.look(b"a").version)])
+
+    async with recorder.around_command(TURN, work):
+        pass
+    trees.defer(write_for_other)
+    async with recorder.around_command(TURN, work):
+        plant(work, {"b/c": "ours"})
+
+    assert (list(await diffs(device)), list(await diffs(device, other))) == (["b/c"], ["a"])
+
+
 async def test_file_tools_are_recorded_outside_the_tree_and_in_a_home_folder(tmp_path):
     (tmp_path / "home").mkdir()
     async with open_device(tmp_path, workspace=tmp_path / "home") as device:
@@ -219,7 +266,8 @@ async def test_an_unchanged_file_is_not_read_again_unless_it_was_as_new_as_the_s
     opened, clock = [], [(device.workspace / "a").stat().st_ctime_ns]
     real_open = content_store.open_unfollowed
     monkeypatch.setattr(content_store, "open_unfollowed", lambda path: opened.append(path) or real_open(path))
-    monkeypatch.setattr("operit.host.trees.walking.time", SimpleNamespace(time_ns=lambda: clock[0]))
+    set_clock = SimpleNamespace(time_ns=lambda: clock[0], monotonic_ns=time.monotonic_ns)
+    monkeypatch.setattr("operit.host.trees.walking.time", set_clock)
 
     counts = []
     for seconds in (0, 0, 60, 0):

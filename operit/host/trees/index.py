@@ -26,6 +26,7 @@ class WalkedFolder(msgspec.Struct):
 
     rules: object  # all that decided which of them belong to the tree
     stamp: Stamp | None
+    looked_at: int  # by `time.monotonic_ns`
     files: list[str] = []
     stamps: list[Stamp | None] = []  # of `files`
     size: int = 0

@@ -2,12 +2,14 @@
 
 A command is bracketed by two scans. The first can't be skipped in favour of the previous
 command's second: what the user edited in between would be taken for the turn's. The
-second runs while the model is asked. A file tool names its files, so it needs no scan.
+second runs while the model is asked, and whatever part of it comes after the next call
+serves that call too. A file tool names its files, so it needs no scan.
 
 Recording never stops a tool. If it can't be done, the user is told once.
 """
 
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -60,6 +62,7 @@ class Recorder:
         self._world = world
         self._turns: dict[Turn, _Progress] = {}
         self._brackets: dict[int, _Bracket] = {}  # only work on the store touches it
+        self._disowned_at = 0  # A scan that began before this would take those changes for its command's.
 
     @asynccontextmanager
     async def around_command(self, turn: Turn, root: Path) -> AsyncIterator[None]:
@@ -68,12 +71,14 @@ class Recorder:
         if progress.unscanned:
             yield
             return
+        called_at = time.monotonic_ns()
         scope, background = await self._trees.scope(root), self._commands_in(root)
 
         def scan_before(store: TreeStore) -> _Bracket:
             if holds_home(root):
                 raise OperitError(Code.TOO_LARGE, f"{root} holds the home folder.")
-            before = store.scanner.scan(scope)
+            # A background command shows itself only by what differs between two whole scans.
+            before = store.scanner.scan(scope, None if background else max(called_at, self._disowned_at))
             pin.listing = before.listing
             if background and progress.latest:
                 progress.background |= {it.path for it in progress.latest.changes_to(before.listing)}
@@ -120,6 +125,8 @@ class Recorder:
     ) -> None:
         """Keep these from being taken for the work of a command that is running."""
         folder = store.folder(root)
+        if changes:
+            self._disowned_at = time.monotonic_ns()
         for bracket in self._brackets.values():
             if bracket.turn != but:
                 bracket.others.update({_spelled(folder.whole(it.path)): it.after for it in changes})

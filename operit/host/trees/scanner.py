@@ -7,6 +7,7 @@ The walk comes first and reads no file, so a tree over the limit is refused quic
 """
 
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -39,10 +40,14 @@ class Scanner:
         self._indexes = indexes
         self._world = world
 
-    def scan(self, scope: Scope) -> Scan:
-        """Raises TOO_LARGE for a tree over the limit, and DISK_FULL if it can't be saved."""
+    def scan(self, scope: Scope, as_of: int | None = None) -> Scan:
+        """Raises TOO_LARGE for a tree over the limit, and DISK_FULL if it can't be saved.
+
+        It sees each change made before `as_of`, a `time.monotonic_ns` that is by default now. So it
+        skips the folders that another scan has looked at since then.
+        """
         index = self._indexes.of(scope.root)
-        walk = Walk(scope, index)
+        walk = Walk(scope, index, as_of or time.monotonic_ns())
         walk.run()
         if size := sum(status.st_size for status in walk.stale.values()):
             require_room(f"a record of {scope.root}", size, self._db.path.parent, self._world)

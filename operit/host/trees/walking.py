@@ -53,7 +53,7 @@ def trusted(stamp: Stamp, looked_at: int) -> Stamp | None:
 
 
 class Walk:
-    def __init__(self, scope: Scope, index: Index) -> None:
+    def __init__(self, scope: Scope, index: Index, as_of: int) -> None:
         self.began = time.time_ns()  # files are stamped by the real clock, whatever `World` says
         self.top = os.path.join(scope.root, "")
         self.folders: dict[str, WalkedFolder] = {}  # by path, with a "/" after it
@@ -61,6 +61,7 @@ class Walk:
         self.outside: dict[str, str] = {}  # as in `WalkedFolder`, but by path
         self._scope = scope
         self._index = index
+        self._as_of = as_of
         self._files = 0
         self._bytes = 0
 
@@ -99,14 +100,17 @@ class Walk:
         earlier = self._index.folders.get(prefix)
         if earlier and earlier.rules != rules:
             earlier = None
-        path = self.top + prefix[:-1] if prefix else str(self._scope.root)
+        if earlier and earlier.stamp and earlier.looked_at > self._as_of:
+            return earlier
+        path, now = self.top + prefix[:-1] if prefix else str(self._scope.root), time.monotonic_ns()
         with examining(path) as lstat:
             stamp = stamp_of(lstat("."))
             if earlier and earlier.stamp == stamp:
                 with suppress(FileNotFoundError):
                     if list(map(stamp_of, map(lstat, earlier.files))) == earlier.stamps:
+                        earlier.looked_at = now
                         return earlier
-            folder = WalkedFolder(rules, trusted(stamp, self.began))
+            folder = WalkedFolder(rules, trusted(stamp, self.began), now)
             admitted = set(earlier.files if earlier else ())
             with os.scandir(path) as entries:
                 for entry in entries:
