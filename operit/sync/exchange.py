@@ -8,7 +8,7 @@ import trio
 
 from operit.link.actors import Inbox
 from operit.link.caller import Caller
-from operit.link.errors import Code, OperitError
+from operit.link.errors import Code, OperitError, ungrouped
 from operit.link.signal import Latest
 from operit.store.operations import Clock, Operation, count_missing
 from operit.store.pages import Page, first_missing, read_page
@@ -96,22 +96,35 @@ class Exchange:
 
     async def _round(self) -> bool:
         """False if it stopped at the page cap, so that steady writing can't put off the next probe for ever."""
+        following: list[Page] = []
+
+        async def read_ahead(position: int) -> None:
+            following.append(await self._page_after(position))
+
         for _ in range(PAGES_PER_ROUND):
             if self._position >= self._store.state.position:
                 if self._owes_completion:
                     await self._caller.call(Deliver(Delivery([])))
                     self._owes_completion = False
                 return True
-            page = await self._next_page()
-            if not await self._may_send(page.operations, self._peer):
-                continue
-            await self._deliver(page)
-            await self._reach(page.position)
+            page = following.pop() if following else await self._page_after(self._position)
+            with ungrouped():
+                async with trio.open_nursery() as nursery:
+                    if page.position < self._store.state.position:
+                        nursery.start_soon(read_ahead, page.position)
+                    await self._deliver(page)
+                    await self._reach(page.position)
         return False
 
-    async def _next_page(self) -> Page:
-        query = partial(read_page, theirs=self._their_clock, position=self._position)
-        if self._store.state.position - self._position <= FRESH_OPERATIONS:
+    async def _page_after(self, position: int) -> Page:
+        while True:
+            page = await self._read_page(position)
+            if await self._may_send(page.operations, self._peer):
+                return page
+
+    async def _read_page(self, position: int) -> Page:
+        query = partial(read_page, theirs=self._their_clock, position=position)
+        if self._store.state.position - position <= FRESH_OPERATIONS:
             return await self._store.peek(partial(query, max_bytes=FRESH_BYTES))
         return await self._store.read(partial(query, max_bytes=min(self._pace.allowance, MAX_DELIVERY_BYTES)))
 

@@ -67,6 +67,31 @@ async def test_deliveries_are_sized_to_the_line(sim, monkeypatch, bytes_per_seco
     assert max(sizes) in largest_kib
 
 
+async def test_the_next_page_is_read_while_one_is_delivered(sim, monkeypatch):
+    async def deliver(self, page, original=Exchange._deliver):
+        await original(self, page)
+        if page.operations:
+            read_ahead.append(page.position in read_from)
+
+    async def read(self, position, original=Exchange._read_page):
+        read_from.add(position)
+        return await original(self, position)
+
+    laptop, server = await sim.line("laptop", "server")
+    (cable := sim.cable(laptop, server)).cut()
+    await laptop(ImportChats([conversation(number, 1, 50_000) for number in range(30)]))
+    read_from, read_ahead = set(), []
+    monkeypatch.setattr(Exchange, "_deliver", deliver)
+    monkeypatch.setattr(Exchange, "_read_page", read)
+    cable.mend()
+    cable.bytes_per_second = 10**5
+
+    await trio.sleep(120)
+
+    assert await server.digest() == await laptop.digest()
+    assert len(read_ahead) > 3 and all(read_ahead[:-1])
+
+
 async def test_an_idle_space_makes_no_full_exchange_in_an_hour(sim):
     laptop, server = await sim.line("laptop", "server")
     await laptop.turn(await laptop.new_chat(), switch("server"), say("ok"))
