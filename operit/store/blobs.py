@@ -16,14 +16,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import trio
 
 from operit.link.signal import Signal
 from operit.link.world import DiskSpace, World
-from operit.store.chunks import FILES_PER_STEP, Steps, feed, run_steps
+from operit.store.chunks import Steps, feed, in_slices, run_steps
 from operit.store.database import disk_errors
 from operit.store.layout import BLOBS, INCOMING
 from operit.store.room import require_room
@@ -129,7 +128,7 @@ class Blobs:
                 for digest in digests:
                     os.replace(files[digest], self._file(digest))
 
-        for digests in _in_slices(files):
+        for digests in in_slices(files):
             async with self._moving:
                 await self._world.run_blocking(partial(move, digests))
                 self._note_sound(digests)
@@ -149,7 +148,7 @@ class Blobs:
 
     async def drop(self, digests: Iterable[str], is_stale: Callable[[], bool]) -> None:
         """Delete these bodies, but for pinned ones. It stops once `is_stale` says that the list is."""
-        for candidates in _in_slices(digests):
+        for candidates in in_slices(digests):
             async with self._moving:
                 if is_stale():
                     return
@@ -167,7 +166,7 @@ class Blobs:
         """Delete what broken transfers have left, but for the beginnings of `wanted` bodies."""
         with disk_errors(self.incoming):
             names = await self._world.run_blocking(lambda: sorted(os.listdir(self.incoming)))
-        for candidates in _in_slices(name for name in names if name not in wanted):
+        for candidates in in_slices(name for name in names if name not in wanted):
             doomed = [name for name in candidates if self._may_delete(name.partition(".")[0])]
             await self._unlink([self.incoming / name for name in doomed])
 
@@ -195,8 +194,3 @@ class Blobs:
 
         if paths:
             await self._world.run_blocking(unlink)
-
-
-def _in_slices(names: Iterable[str]) -> Iterator[list[str]]:
-    rest = iter(names)
-    return iter(lambda: list(islice(rest, FILES_PER_STEP)), [])

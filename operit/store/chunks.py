@@ -1,7 +1,7 @@
 """Reading files off the event loop, in few trips to a thread and with bounded memory."""
 
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -75,6 +75,12 @@ def feed(path: str | Path, update: Callable[[bytes], object]) -> Steps:
         while data := file.read(CHUNK_BYTES):
             update(data)
             yield len(data)
+
+
+def in_slices(names: Iterable[str]) -> Iterator[list[str]]:
+    """As many files as one trip to a thread should deal with."""
+    rest = iter(names)
+    return iter(lambda: list(islice(rest, FILES_PER_STEP)), [])
 
 
 def _step(work: Steps, allowance: int) -> bool:

@@ -30,7 +30,7 @@ from operit.sync.schedule import Backoff
 
 ROOM_POLL_SECONDS = 5
 DISTRUST_SECONDS = 600
-_MAX_BATCH_BYTES = 8 << 20  # a batch is held in memory
+_MAX_BATCH_BYTES = 8 << 20  # An older node's batch may all be in memory at once.
 _PAUSE_SECONDS = 5  # for each chunk, so that small bodies can slow a large one but never stop it
 _WHAT = "shared files"
 
@@ -110,22 +110,26 @@ class BodySync:
 
     async def _fetch_small(self, batch: dict[str, int]) -> None:
         """They aren't flushed: what a power cut spoils is found as rot is, and fetched again."""
+
+        async def keep(found: dict[str, bytes]) -> None:
+            paths = {digest: self._blobs.incoming_file(digest) for digest in found}
+            bodies = {paths[digest]: data for digest, data in found.items()}
+            await write_small(bodies, _WHAT, self._blobs, self._world)
+            await self._blobs.keep(paths)
+
         lacking = await self._that_fit(batch)
         answered = set()
         for source in other_stores(self._reach):
             if not lacking:
                 return
-            found: dict[str, bytes] = {}
             try:
-                await download_small(self._reach, source, lacking, self._pace, found)
+                await download_small(self._reach, source, lacking, self._pace, keep)
                 answered.add(source)
             except OperitError as error:
+                if error.code == Code.DISK_FULL:
+                    raise
                 self._report(source, error)
-            paths = {digest: self._blobs.incoming_file(digest) for digest in found}
-            bodies = {paths[digest]: data for digest, data in found.items()}
-            await write_small(bodies, _WHAT, self._blobs, self._world)
-            await self._blobs.keep(paths)
-            lacking = {digest: size for digest, size in lacking.items() if digest not in found}
+            lacking = {digest: size for digest, size in lacking.items() if not self._blobs.holds(digest)}
         self._give_up(lacking, answered)
 
     async def _fetch_large(self, batch: dict[str, int]) -> None:

@@ -7,7 +7,7 @@ from operit.link.errors import Code, OperitError
 from operit.link.world import World
 from operit.routing.reach import Reach
 from operit.store.blobs import Blobs
-from operit.store.chunks import read_chunks, read_pieces
+from operit.store.chunks import in_slices, read_chunks, read_pieces
 from operit.sync.methods import ReadBlob, ReadSmallBlobs
 from operit.sync.partners import require_storage
 
@@ -38,12 +38,13 @@ class BodySource:
     async def read_small(self, request: ReadSmallBlobs, context: Context, emit: Emit[list[bytes]]) -> None:
         require_storage(self._reach, context.origin)
         await emit([])
-        await self._check(request.digests)
-        paths = [self._blobs.path(digest) for digest in request.digests if self._blobs.holds(digest)]
-        async with aclosing(read_pieces(paths, self._world, first_only=True)) as batches:
-            async for pieces in batches:
-                require_storage(self._reach, context.origin)
-                await emit([piece.data for piece in pieces])
+        for digests in in_slices(request.digests):  # The receiver writes each while the next is read.
+            await self._check(digests)
+            paths = [self._blobs.path(digest) for digest in digests if self._blobs.holds(digest)]
+            async with aclosing(read_pieces(paths, self._world, first_only=True)) as batches:
+                async for pieces in batches:
+                    require_storage(self._reach, context.origin)
+                    await emit([piece.data for piece in pieces])
 
     async def _check(self, digests: list[str]) -> None:
         """Not those known to be damaged, which a peer that lacks them asks for again and again."""

@@ -1,7 +1,7 @@
 """Getting bodies from one member, whichever version it runs."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import TypeVar
 
@@ -22,29 +22,36 @@ _PARALLEL_READS = 64
 
 
 async def download_small(
-    reach: Reach, source: str, sizes: Mapping[str, int], pace: Pace, found: dict[str, bytes]
+    reach: Reach,
+    source: str,
+    sizes: Mapping[str, int],
+    pace: Pace,
+    keep: Callable[[dict[str, bytes]], Awaitable[None]],
 ) -> None:
-    """Put those that `source` has into `found`, which keeps what came before an error."""
+    """`keep` is given those that `source` has, by digest, while the rest are on their way."""
+    lacking = set(sizes)
 
-    def take(data: bytes) -> None:
-        digest = hashlib.sha256(data).hexdigest()
-        if digest in sizes:
-            found[digest] = data
+    async def take(bodies: Iterable[bytes]) -> None:
+        arrived = {hashlib.sha256(data).hexdigest(): data for data in bodies}
+        found = {digest: data for digest, data in arrived.items() if digest in lacking}
+        lacking.difference_update(found)
+        await keep(found)
 
     async def read_one(digest: str) -> None:
         try:
             async with limit, aclosing(download_large(reach, source, digest, 0, sizes[digest])) as chunks:
-                take(b"".join([chunk async for chunk in chunks]))
+                data = b"".join([chunk async for chunk in chunks])
         except OperitError as error:
             if error.code not in (Code.BLOB_MISSING, Code.STORAGE_ERROR):
                 raise
+        else:
+            await take([data])
 
     began = trio.current_time()
     try:
         async with aclosing(_watch(reach, source, ReadSmallBlobs(list(sizes)), pace)) as batches:
             async for bodies in batches:
-                for data in bodies:
-                    take(data)
+                await take(bodies)
     except OperitError as error:
         if error.code != Code.UNKNOWN_METHOD:
             raise
@@ -54,7 +61,7 @@ async def download_small(
             async with trio.open_nursery() as nursery:
                 for digest in sizes:
                     nursery.start_soon(read_one, digest)
-    pace.note_request(sum(map(len, found.values())), trio.current_time() - began)
+    pace.note_request(sum(sizes[digest] for digest in sizes.keys() - lacking), trio.current_time() - began)
 
 
 async def download_large(
