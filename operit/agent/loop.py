@@ -13,6 +13,7 @@ from operit.agent.remit import MAX_CHILD_STEPS, remit_of
 from operit.agent.surroundings import Models, Turn
 from operit.agent.toolbox import Toolbox
 from operit.api.messages import Message, ToolCall, ToolSpec
+from operit.api.wording import listed
 from operit.data.entries import Entry
 from operit.data.lineage import delegated_turn
 from operit.data.settings import ModelProfile, model_of
@@ -26,7 +27,6 @@ from operit.store.store import Store
 
 MAX_REPEATS = 5
 _AWAY_RETRY_SECONDS = 1
-_NAMED_TOOLS = 20
 
 
 async def run_agent(
@@ -104,11 +104,9 @@ class Loop:
     async def _offered_tools(self, profile: ModelProfile) -> Sequence[ToolSpec]:
         specs, left_out = within_limit(await self._tools.specs(), profile.protocol, profile.url)
         if left_out:
-            more = f", and {len(left_out) - _NAMED_TOOLS} more" if len(left_out) > _NAMED_TOOLS else ""
             warning = notice(
                 f"The model {profile.name} takes {len(specs)} tools, so these are left out: "
-                f"{', '.join(left_out[:_NAMED_TOOLS])}{more}. To choose, give the chat's agent a list of "
-                "tools, or remove an MCP server."
+                f"{listed(left_out)}. To choose, give the chat's agent a list of tools, or remove an MCP server."
             )
             if all(entry.message != warning for entry in self._turn.history):
                 self._turn.add(warning)

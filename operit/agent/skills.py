@@ -11,10 +11,10 @@ import trio
 from operit.agent.library import Library
 from operit.api.files import Presence, some_files
 from operit.api.skills import SKILL_FILE, SkillHeader, skill_name
+from operit.api.wording import listed
 from operit.host.instructions import InstructionReader
 from operit.host.project_skills import ProjectSkill, ProjectSkills, find_skills
 from operit.host.skill_folders import SkillFolders
-from operit.host.tools.names import listed
 from operit.link.errors import Code, OperitError
 from operit.link.signal import Signal, wait_for_any
 from operit.link.world import World

@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 import msgspec
 
 from operit.api.rights import STORAGE
+from operit.api.wording import listed
 from operit.link.methods import Call, Push, Watch, method
 
 CHUNK_BYTES = 256 << 10
@@ -63,9 +64,7 @@ class FileCheck(msgspec.Struct, frozen=True):
 
 def some_files(paths: Sequence[str]) -> str:
     """The first few, by the names that users know them by."""
-    named = ", ".join(repr(path.removeprefix("files/")) for path in paths[:_NAMED_FILES])
-    rest = len(paths) - _NAMED_FILES
-    return f"{named} and {rest:,} more" if rest > 0 else named
+    return listed((repr(path.removeprefix("files/")) for path in paths), _NAMED_FILES)
 
 
 @method("file.put")

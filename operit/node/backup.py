@@ -17,9 +17,9 @@ import msgspec
 
 from operit.access.home import Identity
 from operit.access.keys import read_key
+from operit.api.wording import listed
 from operit.data.losses import data_losses
 from operit.host.platform import drafts
-from operit.host.tools.names import listed
 from operit.link.errors import Code, OperitError
 from operit.link.world import World
 from operit.node.archive import (

@@ -16,6 +16,7 @@ from operit.api.schedules import (
     SteerOwnSchedule,
     Verb,
 )
+from operit.api.wording import listed
 from operit.host.permissions.settings import Permissions
 from operit.journal.audit import Audit
 from operit.link.dispatch import Context, handler
@@ -140,9 +141,7 @@ class OwnScheduleService(msgspec.Struct, frozen=True, kw_only=True, eq=False):
                     f"To change that, run `operit permissions trust {shlex.quote(name)}` there."
                 )
         if policy.deny:
-            more = len(policy.deny) - _NAMED_RULES
-            rules = ", ".join(policy.deny[:_NAMED_RULES]) + (f" and {more} more" if more > 0 else "")
-            warnings.append(f"{device} denies: {rules}.")
+            warnings.append(f"{device} denies: {listed(policy.deny, _NAMED_RULES)}.")
         return warnings
 
     def _audit(self, record: Record, change: str, context: Context) -> None:

@@ -24,6 +24,7 @@ from operit.api.changes import (
     TurnChanges,
     UndoChat,
 )
+from operit.api.wording import listed
 from operit.data.changes import turn_changes
 from operit.data.chats import resolve_chat
 from operit.data.entries import read_entry, read_head, walk_back
@@ -35,7 +36,6 @@ from operit.link.world import World
 from operit.routing.members import Members
 from operit.services.own_changes import DiffOwn, ListOwn, ReverseOwn
 from operit.store.store import Store
-from operit.turns.reports import named
 
 T = TypeVar("T")
 
@@ -165,9 +165,9 @@ class ChangeService:
         restored = [f"{it.path} on {name_of(it.node_id)}" for it in reversal.restored[:NAMED_FILES]]
         kept = [f"{it.path} on {name_of(it.node_id)}" for it in reversal.kept[:NAMED_FILES]]
         deed = "undid an earlier turn's changes to" if undoing else "redid the undone changes to"
-        text = f"The user {deed} these files: {named(restored, len(reversal.restored))}."
+        text = f"The user {deed} these files: {listed(restored, total=len(reversal.restored))}."
         if kept:
-            text += f" These were left as they are: {named(kept, len(reversal.kept))}."
+            text += f" These were left as they are: {listed(kept, total=len(reversal.kept))}."
         text += " Only files were affected. Read them again before you rely on them."
         await self._store.record(Queued(chat, self._world.new_id(), turn, notice(text)), scope=chat)
 

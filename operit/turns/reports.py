@@ -1,7 +1,8 @@
 """What the model and the user are told of a project's travels. No I/O."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from operit.api.wording import listed
 from operit.data.changes import Stay
 from operit.host.tools.names import file_count
 from operit.host.trees.receiving import Filled, Homecoming
@@ -31,7 +32,7 @@ def came_home(homecoming: Homecoming | None, shipment: Shipment, device: str) ->
     left = _left_out(shipment, f"Left on {device}, in {where}")
     if homecoming is None:
         return [f"Nothing had changed in the working copy on {device}.", *left]
-    merged = f": {named(homecoming.paths, homecoming.merged)}" if homecoming.merged else ""
+    merged = f": {listed(homecoming.paths, total=homecoming.merged)}" if homecoming.merged else ""
     notes = [f"Merged the changes to {file_count(homecoming.merged)} from {device}{merged}."]
     if homecoming.refused:
         notes[0] += f" {file_count(homecoming.refused)} could not be merged."
@@ -51,7 +52,7 @@ def held(stay: Stay, name_of: Callable[[str], str]) -> str:
     place = f"on {name_of(stay.node_id)}, in {stay.folder}"
     if not stay.files:
         return f"Changes may still be {place}."
-    return f"Changes to {file_count(stay.files)} are still {place}: {named(stay.paths, stay.files)}."
+    return f"Changes to {file_count(stay.files)} are still {place}: {listed(stay.paths, total=stay.files)}."
 
 
 def still_away(stay: Stay, name_of: Callable[[str], str]) -> str:
@@ -72,10 +73,6 @@ def gone(stay: Stay, name_of: Callable[[str], str]) -> str:
     return f"The working copy {stay.folder} is no longer on {name_of(stay.node_id)}, so nothing came from it."
 
 
-def named(first: Sequence[str], total: int) -> str:
-    return ", ".join(first) + (f" and {total - len(first):,} more" if total > len(first) else "")
-
-
 def _left_out(shipment: Shipment, heading: str) -> list[str]:
     first = [f"{shown(path)} ({why})" for path, why in sorted(shipment.left_out.items())[:NAMED_FILES]]
-    return [f"{heading}: {named(first, len(shipment.left_out))}."] if first else []
+    return [f"{heading}: {listed(first, total=len(shipment.left_out))}."] if first else []

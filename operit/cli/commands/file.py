@@ -7,13 +7,14 @@ import click
 import msgspec
 
 from operit.api.files import FileInfo, ListFiles, RemoveFiles
+from operit.api.wording import listed
 from operit.cli.framework import Group, connected
 from operit.cli.inputs import PATH, absolute
 from operit.cli.output import Output, caution
 from operit.cli.text import byte_size, count
 from operit.cli.transfer import ABSENCES, download, files_at, prepare_download, upload
 from operit.client.connection import gather
-from operit.host.tools.names import closest, listed, spelled, suggestion
+from operit.host.tools.names import closest, spelled, suggestion
 from operit.link.caller import Caller
 from operit.link.errors import Code, OperitError
 from operit.store.layout import FILES

@@ -1,7 +1,7 @@
 """Every tool call and every retry passes here: it is judged, put to the user if need be, and audited."""
 
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Unpack
 
@@ -10,6 +10,7 @@ import trio
 
 from operit.api.local_chats import is_local
 from operit.api.tasks import Task
+from operit.api.wording import listed
 from operit.host.interface import Job, ToolResult, tell_nobody
 from operit.host.permissions.actions import command_action
 from operit.host.permissions.approvals import Answer, Approvals
@@ -104,7 +105,7 @@ class Gate:
             why = f"{device} is in read-only mode, so {tool} was not run."
             remedy = "run `operit permissions mode ask` there"
         else:
-            what = f"reading {_some(verdict.files)}" if verdict.files else "this"
+            what = f"reading {listed(verdict.files, NAMED_FILES)}" if verdict.files else "this"
             why = f"{device} denies {what} by the rule {verdict.rule!r}, so {tool} was not run."
             if verdict.files and attempt.action.access == "command":
                 why += " search_files leaves denied files out."
@@ -124,7 +125,7 @@ class Gate:
             summary += f"\n{attempt.remark}"
         if verdict.reason == "secret":
             syncs = "" if is_local(job.chat_id) else ", and the chat syncs"
-            summary += f"\nThis may show secrets to the model{syncs}: {_some(verdict.files)}"
+            summary += f"\nThis may show secrets to the model{syncs}: {listed(verdict.files, NAMED_FILES)}"
         if (
             self._may_suggest_auto
             and attempt.action.access == "command"
@@ -194,11 +195,6 @@ def _origin_of(job: Job) -> str:
     return (
         f"{job.origin_name} (unverified; authenticated sender: {job.sender.name}, {job.sender.node_id[:8]})"
     )
-
-
-def _some(files: Sequence[str]) -> str:
-    more = len(files) - NAMED_FILES
-    return ", ".join(files[:NAMED_FILES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _since(began: float) -> float:

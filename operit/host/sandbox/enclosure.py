@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from operit.api.wording import listed
 from operit.host.platform import bubblewrap
 from operit.host.sandbox.places import SECRET_VARIABLE, WAYS_OUT
 from operit.host.sandbox.repositories import FILTER_SETTINGS
@@ -98,8 +99,7 @@ class Enclosure(msgspec.Struct, frozen=True, kw_only=True):
 
     def _named(self, paths: set[str]) -> str:
         names = [repr(path.removeprefix(f"{self.folder}/")) for path in sorted(paths)]
-        more = len(names) - NAMED_FILES
-        return ", ".join(names[:NAMED_FILES]) + (f" and {more} more" if more > 0 else "")
+        return listed(names, NAMED_FILES)
 
 
 def inodes(paths: Iterable[str]) -> dict[str, int | None]:

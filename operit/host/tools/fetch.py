@@ -7,11 +7,12 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from operit.api.wording import listed
 from operit.host.permissions.policy import Action, ShownFile
 from operit.host.permissions.screen import usually_secret
 from operit.host.platform.atomic import adopt_mode, replacing
 from operit.host.tools.diffs import difference
-from operit.host.tools.names import closest, file_count, listed, look_alike, suggestion
+from operit.host.tools.names import closest, file_count, look_alike, suggestion
 from operit.host.tools.seen import ABSENT, Seen, changing, version_of
 from operit.host.tools.sharing import SharedFile, subject_of
 from operit.host.tools.toolkit import Implied, Preview, ToolContext, tool

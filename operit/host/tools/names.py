@@ -13,10 +13,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from operit.api.wording import listed
+
 MAX_COMPARED_NAMES = 20_000
 MAX_NEAR_MATCHES = 5
 MIN_LIKENESS = 0.7
-MAX_LISTED = 20
 
 _RAW_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte that isn't UTF-8
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -95,12 +96,6 @@ def suggestion(names: Iterable[str]) -> str:
     """A sentence to append, or nothing."""
     near = listed(names)
     return f" Near matches: {near}." if near else ""
-
-
-def listed(names: Iterable[str], at_most: int = MAX_LISTED) -> str:
-    names = list(names)
-    rest = len(names) - at_most
-    return ", ".join(names[:at_most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def file_count(files: int) -> str:

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
+from operit.api.wording import listed
 from operit.host.permissions.screen import Screen
 
 MAX_SEARCHED_BYTES = 32 * 2**20
@@ -65,8 +66,7 @@ class Skipped(msgspec.Struct):
         names = self.names[:at_most]
         if not names:
             return f"{self.count:,} {'entry' if self.count == 1 else 'entries'}"
-        rest = self.count - len(names)
-        return ", ".join(names) + (f" and {rest:,} more" if rest else "")
+        return listed(names, at_most, total=self.count)
 
 
 class Findings(msgspec.Struct):

@@ -10,11 +10,12 @@ from pathlib import Path, PurePosixPath
 import msgspec
 from msgspec.structs import replace
 
+from operit.api.wording import listed
 from operit.host.permissions.policy import Action
 from operit.host.platform.atomic import holds
 from operit.host.platform.entries import HAS_MODES
 from operit.host.tools.finding import place, scan
-from operit.host.tools.names import file_count, listed, spelled
+from operit.host.tools.names import file_count, spelled
 from operit.host.tools.packing import sources_at
 from operit.host.tools.queries import Query
 from operit.host.tools.sharing import SharedFile, Source, subject_of

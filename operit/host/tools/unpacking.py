@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from operit.api.wording import listed
 from operit.host.permissions.paths import in_git_folder, resolve, usable_name
 from operit.host.platform.atomic import holds
-from operit.host.tools.names import listed
 from operit.link.errors import Code, OperitError
 
 
