@@ -9,13 +9,12 @@ from operit.agent.briefer import Briefer
 from operit.agent.context import SystemPrompt, system_prompt
 from operit.agent.history import for_model, notice, result_of
 from operit.agent.library import Library
-from operit.agent.remit import MAX_CHILD_STEPS, remit_of
+from operit.agent.remit import Remit, remit_of
 from operit.agent.surroundings import Models, Turn
 from operit.agent.toolbox import Toolbox
 from operit.api.messages import Message, ToolCall, ToolSpec
 from operit.api.wording import listed
 from operit.data.entries import Entry
-from operit.data.lineage import delegated_turn
 from operit.data.settings import ModelProfile, model_of
 from operit.host.interface import Job, Workplace, Workplaces
 from operit.host.tools.runner import ToolRunner
@@ -55,7 +54,7 @@ async def run_agent(
     if compaction.was_asked_for(turn.history):
         await loop.compact()
     while not turn.has_ended:
-        check_progress(turn.history, remit.steps)
+        check_progress(turn.history, remit)
         await loop.step()
 
 
@@ -177,7 +176,7 @@ class Loop:
                     raise
 
 
-def check_progress(history: Sequence[Entry], limit: int) -> None:
+def check_progress(history: Sequence[Entry], remit: Remit) -> None:
     """Read from the line itself, so the limits hold across switches."""
     steps = 0
     outcomes: list[tuple[str, str, str]] = []  # newest first
@@ -199,13 +198,5 @@ def check_progress(history: Sequence[Entry], limit: int) -> None:
             f"The model got the same result from the same {outcomes[0][0]} call {MAX_REPEATS} times in a row. "
             "Send it a hint, or go on with `operit chat resume`.",
         )
-    if steps >= limit:
-        if limit == MAX_CHILD_STEPS and any(it.turn == delegated_turn(it.chat) for it in history):
-            raise OperitError(
-                Code.STEP_LIMIT, f"The delegate reached its limit of {limit} steps. Give it a smaller task."
-            )
-        raise OperitError(
-            Code.STEP_LIMIT,
-            f"The turn reached its limit of {limit} steps. Go on with `operit chat resume`, "
-            "or raise the limit with `operit config set agent.max_steps N`.",
-        )
+    if steps >= remit.steps:
+        raise remit.out_of_steps()

@@ -10,6 +10,7 @@ from operit.agent.space_tools import DELEGATE, SCHEDULE, SWITCH_CORE
 from operit.api.settings import Agent
 from operit.data.lineage import spawned_of
 from operit.data.settings import agent_of, max_steps
+from operit.link.errors import Code, OperitError
 
 MAX_CHILD_STEPS = 50
 
@@ -19,6 +20,18 @@ class Remit(msgspec.Struct, frozen=True):
     steps: int
     parent_agent: Agent | None = None  # A child has no tool that this one lacks.
     withheld: Sequence[str] = ()
+
+    def out_of_steps(self) -> OperitError:
+        if self.parent_agent and self.steps == MAX_CHILD_STEPS:  # No setting raises this one.
+            return OperitError(
+                Code.STEP_LIMIT,
+                f"The delegate reached its limit of {self.steps} steps. Give it a smaller task.",
+            )
+        return OperitError(
+            Code.STEP_LIMIT,
+            f"The turn reached its limit of {self.steps} steps. Go on with `operit chat resume`, "
+            "or raise the limit with `operit config set agent.max_steps N`.",
+        )
 
     def allows(self, tool: str) -> bool:
         agents = filter(None, (self.agent, self.parent_agent))

@@ -9,7 +9,9 @@ import trio
 
 from operit.agent.history import result_of
 from operit.agent.loop import check_progress
+from operit.agent.remit import Remit
 from operit.api.messages import Message, ToolCall
+from operit.api.settings import Agent
 from operit.host.platform import processes
 from operit.host.tasks import output
 from operit.host.tools.shell import (
@@ -178,13 +180,14 @@ async def test_quiet_waits_are_a_loop_only_once_the_task_has_ended(tmp_path):
         messages = [asked, result_of(asked.calls[0], result.ok, result.output)] * 5
         return [SimpleNamespace(started=None, message=message) for message in messages]
 
+    remit = Remit(Agent(""), steps=100)
     async with open_device(tmp_path) as device:
         task = await device.background("until [ -e go ]; do sleep 0.01; done")
-        check_progress(five_times(await device.call(wait_task, WaitTask(task.task_id, 0.01))), 100)
+        check_progress(five_times(await device.call(wait_task, WaitTask(task.task_id, 0.01))), remit)
         (tmp_path / "go").touch()
         ended = five_times(await device.call(wait_task, WaitTask(task.task_id)))
     with pytest.raises(OperitError, match="5 times"):
-        check_progress(ended, 100)
+        check_progress(ended, remit)
 
 
 async def test_waiting_gives_up_without_ending_the_task(tmp_path):
