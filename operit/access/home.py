@@ -33,6 +33,11 @@ class Identity(msgspec.Struct, frozen=True):
         return self.home / "workspace" / "skills" / self.name
 
     @property
+    def copies(self) -> Path:
+        """Working copies of other devices' projects. They can hold changes that haven't gone home."""
+        return self.home / "workspace" / "copies" / self.name
+
+    @property
     def scratch(self) -> Path:
         """The temporary and cache folders of sandboxed commands. They can be made again."""
         return self.home / "workspace" / "sandbox" / self.name

@@ -31,9 +31,6 @@ from operit.store.store import Store
 from operit.turns.carrying import Carrying
 from operit.turns.shipping import RemoteSender, Sending
 
-# The id of each trip that lasts for one command. A crash ends that, whereas a delegate can be resumed.
-_FOR_ONE_COMMAND = "command"
-
 
 class Loan(msgspec.Struct, frozen=True):
     """A tree that the caller has on offer."""
@@ -42,7 +39,7 @@ class Loan(msgspec.Struct, frozen=True):
     trip: Trip
 
     def for_one_command(self) -> "Loan":
-        return Loan(self.ticket, replace(self.trip, id=_FOR_ONE_COMMAND))
+        return Loan(self.ticket, replace(self.trip, is_for_one_command=True))
 
 
 class Lender(msgspec.Struct, frozen=True, kw_only=True):
@@ -106,7 +103,7 @@ async def free_after_crash(trees: Trees) -> None:
         for root in trees.places.copies.glob("*/"):
             with suppress(OperitError):  # One that can't be read is left alone.
                 copy = copies.read_copy(root)
-                if copy and copy.status == "held" and copy.trip.id == _FOR_ONE_COMMAND:
+                if copy and copy.status == "held" and copy.trip.is_for_one_command:
                     copies.free(root, copy)
 
     if await trees.exists():

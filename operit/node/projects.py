@@ -21,11 +21,10 @@ from operit.turns.shipping import Receiving, Sending
 
 
 def tree_places(identity: Identity) -> TreePlaces:
-    workspaces = (identity.home / "workspace").resolve()
     return TreePlaces(
         database=identity.runtime.resolve() / TREES.path / "trees.db",
-        copies=workspaces / "copies" / identity.name,
-        kept=workspaces / "kept" / identity.name,
+        copies=identity.copies.resolve(),
+        kept=(identity.home / "workspace" / "kept" / identity.name).resolve(),
         runtime=(identity.home / "runtime").resolve(),
     )
 

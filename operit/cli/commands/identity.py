@@ -68,11 +68,8 @@ def rename(current: Identity, out: Output, name: str, new_name: str) -> None:
 
     Its default workspace and working copies move too, so earlier turns can no longer be undone in them.
     """
-    from operit.node.projects import tree_places
-
     home, old, new = Home(current.home), _existing(current, name), _unused(current, new_name)
-    # Working copies can hold changes that haven't gone home, and the node looks for them under its name.
-    folders = {old.workspace: new.workspace, tree_places(old).copies: tree_places(new).copies}
+    folders = {old.workspace: new.workspace, old.copies: new.copies}
     moves = {source: target for source, target in folders.items() if source.exists()}
     for target in moves.values():
         if target.exists():

@@ -47,6 +47,7 @@ class Trip(msgspec.Struct, frozen=True):
     folder: str  # the workspace there
     outer_rules: list[IgnoreText] = []  # the ignore files that hold there, and are no part of the tree
     is_one_way: bool = False  # Its changes never go home.
+    is_for_one_command: bool = False  # A crash ends such a trip, whereas a delegate can be resumed.
 
 
 class _Header(msgspec.Struct, frozen=True):
