@@ -98,22 +98,27 @@ class Reporter(msgspec.Struct, frozen=True):
                 if not ending.wakes or await self._ask(node, Wake(chat, ending)):
                     return
             except OperitError as error:
-                if error.code in _FINAL or not self.members.policy.can(self.members.own_id, EXECUTE):
+                if error.code in _FINAL or self._has_no_say():
                     log.info("The end of task %s went no further: %s", ending.task_id[:8], error.code)
                     return
             with trio.move_on_after(seconds):
                 await change.wait()
             seconds = min(2 * seconds, _LAST_RETRY_SECONDS)
 
+    def _has_no_say(self) -> bool:
+        """It has no chats of its own to leave a notice in, and may not ask a device that has."""
+        policy, own_id = self.members.policy, self.members.own_id
+        return not (policy.stores(own_id) or policy.can(own_id, EXECUTE))
+
     async def _ask(self, node: Caller, request: Call[T]) -> bool:
         """Whether it was taken.
 
-        A device that stores nothing hands a request to the nearest that does. That one may be too old
-        for it, or cut off from the chat's device, so the others are asked too.
+        A device that stores nothing asks each that does, since any one may be too old for the request,
+        or cut off from the chat's device.
         """
         members = self.members
         others = [] if members.policy.stores(members.own_id) else sorted(members.runners())
-        callers, too_old = [node, *map(members.router, others)], []
+        callers, too_old = list(map(members.router, others)) or [node], []
         for caller in callers:
             try:
                 if await caller.call(request) is not False:

@@ -139,6 +139,25 @@ async def test_a_device_that_may_no_longer_execute_wakes_nothing(sim, role):
     assert census(server)["operit.link.session.Session.run"] == idle
 
 
+async def test_a_device_that_only_stores_leaves_its_notice_after_a_passing_failure(sim, monkeypatch):
+    async def leave(service, *arguments, real=NoticeService._leave):
+        if failures:
+            raise failures.pop()
+        await real(service, *arguments)
+
+    failures = [OperitError(Code.DISK_FULL, "The disk is full.")]
+    monkeypatch.setattr(NoticeService, "_leave", leave)
+    laptop, _ = await sim.line("laptop", "server")
+    steps = switch("server"), job(30), switch("laptop"), say("noted")
+    await laptop.turn(chat := await laptop.new_chat(), *steps)
+    await laptop(AssignRole("server", "relay"))
+    await trio.sleep(200)
+
+    await laptop.turn(chat, say("seen"))
+
+    assert not failures and "on server has ended" in (await endings(laptop, chat))[0]
+
+
 async def test_a_task_that_a_crash_ended_wakes_its_chat_and_is_told_to_a_listener_that_starts_late(sim):
     (solo,) = await sim.line("solo")
     await solo.turn(chat := await solo.new_chat(), job(500), say("noted"))
