@@ -171,6 +171,30 @@ async def test_a_command_that_removes_the_whole_workspace_is_undone(device):
     assert contents(device.workspace) == files
 
 
+async def test_undo_says_when_the_workspace_has_moved(device, tmp_path):
+    plant(device.workspace, {"edited": "e"})
+    await shell(device, "echo more >> edited; touch made")
+    device.workspace.rename(tmp_path / "elsewhere")
+
+    reversal = await device.host.undo.reverse(TURN, 1)
+
+    assert [it.path for it in reversal.kept if "has moved" in it.reason] == ["edited", "made"]
+    assert not reversal.restored and not device.workspace.exists()
+
+
+@pytest.mark.parametrize("is_written", [True, False])
+async def test_a_change_to_a_file_that_could_not_be_saved_first_is_named(device, monkeypatch, is_written):
+    recorder, work = device.host.recorder, device.workspace.resolve()
+    plant(work, {"huge": "too much"})
+    monkeypatch.setattr(content_store, "MAX_TREE_BYTES", 4)
+
+    async with recorder.around_writes(TURN, work, [work / "huge"]):
+        plant(work, {"huge": "new"} if is_written else {})
+
+    notices = await recorder.finish(TURN)
+    assert ["huge can't be undone" in it for it in notices] == [True] * is_written
+
+
 async def test_a_workspace_that_a_command_leaves_unreadable_is_named(device):
     await shell(device, f"rmdir {device.workspace}; touch {device.workspace}")
 

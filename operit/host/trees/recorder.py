@@ -21,13 +21,14 @@ from msgspec.structs import replace
 from operit.host.permissions.paths import holds_home
 from operit.host.platform.processes import files_being_written
 from operit.host.trees.comparing import changes_between
+from operit.host.trees.contents import Stamp, stamp_of
 from operit.host.trees.listing import Listing
 from operit.host.trees.records import Turn
 from operit.host.trees.running import Versions, changes_from
 from operit.host.trees.scanner import Scan
 from operit.host.trees.store import TreeStore
 from operit.host.trees.trees import Pin, Trees
-from operit.host.trees.versions import Change
+from operit.host.trees.versions import Change, shown
 from operit.link.errors import Code, OperitError
 from operit.link.world import World
 from operit.store.room import require_room
@@ -182,6 +183,7 @@ class Recorder:
             found = {name: folder.look(name) for name in names}
             before = {name: it.version for name, it in found.items() if not it.unreadable}
             number = store.running.begin(turn, root, before)
+        unsaved = {name: _stamp_at(folder.whole(name)) for name in found.keys() - before.keys()}
         pin.digests = {version.digest for version in before.values() if version}
 
         def look_after(store: TreeStore) -> None:
@@ -189,6 +191,11 @@ class Recorder:
                 changes = [replace(it, folders=missing[it.path]) for it in changes_from(before, folder)]
                 self.record(store, turn, root, changes)
                 store.running.end(number)
+            progress.notices += [
+                f"The change to {shown(name)} can't be undone, since {found[name].obstacle}."
+                for name, stamp in sorted(unsaved.items())
+                if _stamp_at(folder.whole(name)) != stamp
+            ]
             if progress.latest:
                 # Whatever else differs before the next command is put down to a background command.
                 progress.latest = progress.latest.after(changes)
@@ -207,6 +214,12 @@ class Recorder:
                 if await self._trees.run(lambda store: store.records.first_telling(turn.chat, root)):
                     notices.append(f"Undo here covers what file tools change, but not commands. {error}")
             return None
+
+
+def _stamp_at(whole: bytes) -> Stamp | None:
+    with suppress(OSError):
+        return stamp_of(os.lstat(whole))
+    return None
 
 
 def _spelled(whole: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Undo and redo on this device: a turn's records, merged backwards or forwards."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -114,8 +115,14 @@ class Undo(msgspec.Struct, frozen=True, kw_only=True):
                     store.records.protect(turn, self.world.now() + PROTECTED_SECONDS)
                     store.records.mark_files(turn, root, changes, undone=True)
 
-        certain = [record.change for record in records if record.certain]
-        merged = merge(store.folder(root), [it.reversed() if undoing else it for it in certain], announce)
+        certain = [it.change.reversed() if undoing else it.change for it in records if it.certain]
+        if not root.is_dir():
+            # Only what the turn removed can come back. The rest may live on wherever the folder went.
+            moved = {it.path for it in certain if it.before and not os.path.isabs(it.path)}
+            reason = f"its folder, {root}, has moved or is gone"
+            outcome.kept.extend(KeptFile(self.node_id, shown(path), reason) for path in sorted(moved))
+            certain = [it for it in certain if it.path not in moved]
+        merged = merge(store.folder(root), certain, announce)
         # A file that the user had put back by hand is not this undo's, so a redo leaves it alone too.
         marked = {record.change.path for record in records if record.undone}
         done = merged.applied + [change for change in merged.needless if change.path in marked]
