@@ -97,6 +97,19 @@ def test_a_silent_model_locks_nothing(page, link, fleet):
     expect(page.get_by_text("It answered in")).to_be_visible()
 
 
+def test_a_chat_that_cannot_be_set_up_is_not_left_empty(page, link, fleet):
+    fleet.home("model", "add", "brief", "--api", "openai", "--url", fleet.to_model.address, "--model", "m")
+    page.goto(link)
+    page.get_by_label("Model").select_option(label="brief")
+    fleet.home("model", "remove", "brief")
+    chats = fleet.home("chat", "list")
+
+    send(page, "For a model that has gone")
+
+    expect(page.get_by_text("There is no model 'brief'")).to_be_visible()
+    assert fleet.home("chat", "list") == chats
+
+
 def test_a_slow_answer_does_not_pull_the_user_back(page, wire, fleet):
     page.goto(wire.address)
     page.get_by_label("Device").wait_for()

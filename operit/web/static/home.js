@@ -25,8 +25,13 @@ export function homeView(signal) {
     if (isElsewhere && !reaches(place))
       throw failure("NODE_UNREACHABLE", `${nameOf(place)} can't be reached.`);
     const { chat_id: chat } = await act(place === LOCAL ? "chat.new_local" : "chat.new", wanted);
-    if (model) await act("chat.model", { chat, model });
-    if (isElsewhere) await act("chat.move", { chat, node: place });
+    try {
+      if (model) await act("chat.model", { chat, model });
+      if (isElsewhere) await act("chat.move", { chat, node: place });
+    } catch (error) {
+      await act("chat.delete", { chat }); // The draft stays, and trying again makes another.
+      throw error;
+    }
     send(chat, draft);
     remember("choices", null);
     goTo(`#/chat/${chat}`, signal);
