@@ -61,8 +61,9 @@ async def test_it_writes_only_to_the_workspace_and_its_own_folders(boxed):
     )
     assert "one\ntwo\nweights" in output and "sandbox" not in output.rpartition("\n")[2]
     assert not Path(name).exists() and not (boxed.folder / ".cache/kept").exists()
+    (written,) = boxed.folder.glob(f"sandbox/own/tmp-*/{Path(name).name}")
     await boxed.host.tasks.forget_chat("chat1")
-    assert not list(boxed.folder.glob("sandbox/own/tmp-*"))
+    assert not written.exists()  # A sandbox that is being put up may make the folder again, empty.
 
 
 async def test_it_has_no_privilege_and_sees_no_other_process(boxed):
