@@ -74,7 +74,7 @@ async def test_a_question_shows_the_authenticated_sender_beside_a_claimed_origin
     await laptop.begin(chat, call("run_shell", command="echo a"), say("ok")).until("approval_request")
 
     (question,) = await server(ListApprovals())
-    doubt = "" if claimed == "laptop" else f" (unverified; authenticated sender: laptop, {laptop.id[:8]})"
+    doubt = "" if claimed == "laptop" else f", according to laptop ({laptop.id[:8]})"
     assert question.summary.startswith(f"On server, for a turn from {claimed}{doubt}: run_shell")
     (record,) = await server(QueryAudit(type="permission_decision", limit=1))
     assert record.payload.get("sender_node_id") == (laptop.id if doubt else None)

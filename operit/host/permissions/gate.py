@@ -192,9 +192,7 @@ def _origin_of(job: Job) -> str:
     if job.sender is None:
         return job.origin_name
     # With its id, since a node chooses its own name.
-    return (
-        f"{job.origin_name} (unverified; authenticated sender: {job.sender.name}, {job.sender.node_id[:8]})"
-    )
+    return f"{job.origin_name}, according to {job.sender.name} ({job.sender.node_id[:8]})"
 
 
 def _since(began: float) -> float:
