@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -99,7 +100,8 @@ class Exchange:
         following: list[Page] = []
 
         async def read_ahead(position: int) -> None:
-            following.append(await self._page_after(position))
+            with suppress(OperitError):  # It mustn't stop the page before. Its own turn meets the failure.
+                following.append(await self._page_after(position))
 
         for _ in range(PAGES_PER_ROUND):
             if self._position >= self._store.state.position:

@@ -5,13 +5,21 @@ from itertools import pairwise
 import pytest
 import trio
 
-from operit.api.chats import ChatPart, DeleteChat, ImportChats, RenameChat, SearchChats, StoredMessage
+from operit.api.chats import (
+    ChatPart,
+    DeleteChat,
+    ImportChats,
+    ListChats,
+    RenameChat,
+    SearchChats,
+    StoredMessage,
+)
 from operit.api.messages import Message
 from operit.api.settings import AddMemory, GetConfig, ListMemories, RemoveMemory, SetConfig
 from operit.api.space import GetSyncStatus
 from operit.api.turns import Send
 from operit.client.connection import gather
-from operit.link.errors import OperitError
+from operit.link.errors import Code, OperitError
 from operit.sync.exchange import Exchange
 from operit.sync.service import SyncService
 from tests.sim.model import say, switch
@@ -90,6 +98,25 @@ async def test_the_next_page_is_read_while_one_is_delivered(sim, monkeypatch):
 
     assert await server.digest() == await laptop.digest()
     assert len(read_ahead) > 3 and all(read_ahead[:-1])
+
+
+async def test_a_page_that_cannot_be_read_does_not_hold_back_the_one_before(sim, monkeypatch):
+    async def read(self, position, original=Exchange._read_page):
+        if self._peer == server.id and position != first.setdefault("position", position):
+            raise OperitError(Code.STORAGE_ERROR, "The disk has failed.")
+        return await original(self, position)
+
+    laptop, server = await sim.line("laptop", "server")
+    (cable := sim.cable(laptop, server)).cut()
+    await laptop(ImportChats([conversation(number, 1, 50_000) for number in range(30)]))
+    first = {}
+    monkeypatch.setattr(Exchange, "_read_page", read)
+    cable.mend()
+    cable.bytes_per_second = 10**5
+
+    await trio.sleep(120)
+
+    assert 0 < len(await gather(server.node, ListChats())) < 30
 
 
 async def test_an_idle_space_makes_no_full_exchange_in_an_hour(sim):
