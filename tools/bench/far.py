@@ -1,12 +1,15 @@
 """A TCP relay on loopback that delays what passes through it."""
 
 import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import trio
+
+TIMER_ERROR_SECONDS = 0.0015
 
 
 @dataclass
@@ -26,7 +29,9 @@ async def delayed(target: str) -> AsyncIterator[Line]:
 
     async def write(queue: trio.MemoryReceiveChannel, sink: trio.SocketStream) -> None:
         async for due, data in queue:
-            await trio.sleep_until(due)
+            # Trio's timers are late by up to a millisecond, which would lengthen each leg of a trip.
+            await trio.sleep_until(due - TIMER_ERROR_SECONDS)
+            time.sleep(max(0, due - trio.current_time()))  # noqa: ASYNC251
             await sink.send_all(data)
 
     async def relay(near: trio.SocketStream) -> None:

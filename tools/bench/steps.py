@@ -73,7 +73,6 @@ async def _far_handoff(model: Model, folder: Path) -> None:
             await node.join(gateway, laptop)
         await add_model(model, *nodes)
         (ours,) = await in_turns(3, partial(handoff_ms, model, tuple(nodes), 0))
-        # The relays' own timers make the line a little longer than it was asked to be.
         round_trip = statistics.median([(await laptop.client.call(Ping(server.id))).rtt_ms for _ in range(9)])
     report.bound("handoff over two hops of 50 ms", ours, "ms", 1.5 * 2 * HOP_ROUND_TRIP_MS + 25)
     print(f"{'  a ping over the same line':52} {round_trip:9.2f} ms")
