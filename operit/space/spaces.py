@@ -136,7 +136,8 @@ class Spaces:
             if only_if_stale and not self.is_stale_member_of(trial):
                 return
             new = [entry for entry in trial.entries.values() if entry.id not in held.entries]
-            if not trial.policy.includes(sender):
+            # A member is heard even if what it brings voids its own admission, or the two could never agree.
+            if not (held.policy.includes(sender) or trial.policy.includes(sender)):
                 offered = len(new)
                 proofs = [
                     each.id

@@ -21,7 +21,7 @@ from operit.sync.methods import Deliver, Delivery, GetClock, ReadBlob
 from tests.sim.model import say, switch, work
 from tests.stories.test_files import files_of, put
 from tests.support.rogue import failure
-from tests.support.spaces import MOMENT, audited, roles, together
+from tests.support.spaces import MOMENT, alone, audited, roles, together
 
 
 async def test_only_an_admin_manages_and_a_refusal_logs_nothing(sim):
@@ -176,3 +176,25 @@ async def test_sender_and_receiver_each_check_storage_whatever_the_other_believe
     assert await failure(gather(inside(nas).to(laptop), ReadBlob(file.digest, 0))) == "FORBIDDEN"
     assert await failure(inside(nas).to(laptop).call(Deliver(Delivery([])))) == "FORBIDDEN"
     assert await failure(inside(laptop).to(nas).call(Deliver(Delivery([])))) == "NO_STORAGE"
+
+
+async def test_a_removed_admin_that_is_let_back_in_is_heard_on_having_demoted_its_remover(sim):
+    laptop, desk, nas = await sim.line("laptop", "desk", "nas", roles={"desk": "admin"})
+    (cable := sim.cable(laptop, desk)).cut()
+    await laptop(AssignRole("desk", "relay"))
+    await desk(api.RemoveMember("laptop"))
+    cable.mend()
+    await sim.eventually(lambda: alone(laptop))
+    assert await roles(nas) == {"desk": "admin", "nas": "user"}
+
+    await laptop(api.Join("desk"))
+    await desk(api.Approve(laptop.id))
+    await trio.sleep(MOMENT)
+
+    # The demotion voids the request and its approval on both sides, so it takes a new one.
+    assert await roles(desk) == {"desk": "relay", "nas": "admin"}
+    await laptop(api.CancelJoin())
+    await laptop(api.Join("desk"))
+    await trio.sleep(MOMENT)
+    await nas(api.Approve(laptop.id))
+    await together(laptop, desk, nas, laptop="user")
