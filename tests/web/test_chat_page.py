@@ -115,6 +115,7 @@ def test_a_phone_that_wakes_with_a_dead_socket_catches_up(page, link, laptop):
     page.goto(link)
     send(page, script(["Before.", *shell(wait_for_file("woken"))], "After."))
     expect(page.get_by_role("link", name="Live log")).to_be_visible()
+    expect(page.locator(".markdown")).to_have_text(["Before."])  # The node parses it, over the same socket.
 
     dead += sockets
     (laptop.workspace / "woken").touch()
