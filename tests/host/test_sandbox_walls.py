@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import trio.testing
 
 from tests.support.device import git, open_device, plant
 from tests.support.sandbox import needs_sandbox
@@ -61,9 +62,12 @@ async def test_it_writes_only_to_the_workspace_and_its_own_folders(boxed):
     )
     assert "one\ntwo\nweights" in output and "sandbox" not in output.rpartition("\n")[2]
     assert not Path(name).exists() and not (boxed.folder / ".cache/kept").exists()
-    (written,) = boxed.folder.glob(f"sandbox/own/tmp-*/{Path(name).name}")
-    await boxed.host.tasks.forget_chat("chat1")
-    assert not written.exists()  # A sandbox that is being put up may make the folder again, empty.
+    tasks = boxed.host.tasks
+    # A sandbox that is still being put up for the next command would make the folder again.
+    while tasks._commands or not tasks._standby._waiting:
+        await trio.testing.wait_all_tasks_blocked(0.01)
+    await tasks.forget_chat("chat1")
+    assert not list(boxed.folder.glob("sandbox/own/tmp-*"))
 
 
 async def test_it_has_no_privilege_and_sees_no_other_process(boxed):
