@@ -112,6 +112,14 @@ def test_scratch_that_was_not_used_for_a_week_is_removed(tmp_path):
     assert list(tmp_path.iterdir()) == [new]
 
 
+def test_a_sandbox_that_was_put_up_too_late_leaves_no_folder_of_a_deleted_chat(tmp_path):
+    own = scratch.Scratch(tmp_path)
+    other = own.temporary("other")
+    own.forget_chat("deleted")
+    own.temporary("deleted")
+    assert list(tmp_path.iterdir()) == [other]
+
+
 @needs_sandbox
 async def test_deep_folders_and_long_chains_of_links_take_nothing_down(auto):
     git(auto.workspace, "init", "-q")

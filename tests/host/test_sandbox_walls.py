@@ -63,7 +63,7 @@ async def test_it_writes_only_to_the_workspace_and_its_own_folders(boxed):
     assert "one\ntwo\nweights" in output and "sandbox" not in output.rpartition("\n")[2]
     assert not Path(name).exists() and not (boxed.folder / ".cache/kept").exists()
     tasks = boxed.host.tasks
-    # A sandbox that is still being put up for the next command would make the folder again.
+    # A sandbox that is still being put up for the next command would hold the folder for a moment.
     while tasks._commands or not tasks._standby._waiting:
         await trio.testing.wait_all_tasks_blocked(0.01)
     await tasks.forget_chat("chat1")

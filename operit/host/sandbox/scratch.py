@@ -24,10 +24,15 @@ _MAX_FILLED_BYTES = 2**16  # The rest of a stand-in is a hole, which takes no ro
 class Scratch:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._deleted_chats: set[str] = set()
 
     def temporary(self, chat_id: str) -> Path:
         """It lasts from one command of a chat to the next."""
-        return self._made(f"tmp-{checked_id(chat_id)}", Path.mkdir)
+        path = self._made(f"tmp-{checked_id(chat_id)}", Path.mkdir)
+        # Checked afterwards, since the chat can be deleted while another thread is in here.
+        if chat_id in self._deleted_chats:
+            _remove(path)
+        return path
 
     def cache(self, workspace: Path, users_cache: Path) -> Path:
         """Never the user's own, whose programs would run what a command left there."""
@@ -60,6 +65,7 @@ class Scratch:
         return self._made(f"folder-{_digest(encode(files))}", make)
 
     def forget_chat(self, chat_id: str) -> None:
+        self._deleted_chats.add(chat_id)
         _remove(self.folder / f"tmp-{checked_id(chat_id)}")
 
     def prune(self) -> None:
