@@ -91,8 +91,7 @@ class Projects:
             return name
         # Clones agree on where they came from, whatever their folders are called.
         remote = await self._git(root, "config", "--get", "remote.origin.url") if _is_clone(root) else None
-        stem = re.split(r"[/:\\]", (remote or root.name).rstrip("/"))[-1].removesuffix(".git")
-        stem = re.sub(r"[^\w.-]+", "-", stem).strip("-.")[: MAX_NAME_CHARACTERS - 10] or "project"
+        stem = _name_from(remote or "") or _name_from(root.name) or "project"
 
         def with_project(known: Folders) -> Folders:
             names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
@@ -174,6 +173,13 @@ class Projects:
                 )
                 return process.stdout.decode(errors="replace").strip()
         return None
+
+
+def _name_from(location: str) -> str:
+    """The last part of a URL or path, which may go on with `/`, `/.` or `/.git`."""
+    parts = [part for part in re.split(r"[/:\\]", location) if part not in ("", ".", ".git")]
+    last = parts[-1].removesuffix(".git") if parts else ""
+    return re.sub(r"[^\w.-]+", "-", last).strip("-.")[: MAX_NAME_CHARACTERS - 10]
 
 
 def _project_root(folder: Path) -> Path:

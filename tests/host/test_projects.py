@@ -58,6 +58,14 @@ async def test_clones_get_the_same_name_and_keep_it(device):
     assert (await device.host.projects.workplace("api")).folder == str(first)
 
 
+@pytest.mark.parametrize(
+    ("origin", "name"),
+    [("/srv/api/.", "api"), ("/srv/api/.git", "api"), ("C:\\code\\api\\", "api"), ("..", "checkout")],
+)
+async def test_a_clone_of_a_folder_is_named_after_it(device, origin, name):
+    assert await device.host.projects.register(str(clone(device.folder / "checkout", origin))) == name
+
+
 async def test_dotfiles_in_git_do_not_swallow_every_folder(device):
     assert await device.host.projects.register(str(clone(device.folder / "home") / "src")) == "src"
 
