@@ -1,6 +1,7 @@
 """What comes before a turn: a chat that works in this folder, and a look at where it is bound."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ async def new_chat(node: Caller, request: NewChat | NewLocalChat, device: str | 
     try:
         bound = await node.call(MoveChat(created.chat_id, device))
     except OperitError:
-        await node.call(DeleteChat(created.chat_id))  # or "last" would mean a chat that runs somewhere else
+        # If it stayed, "last" would mean a chat that runs somewhere else. The first error is the one to show.
+        with suppress(OperitError):
+            await node.call(DeleteChat(created.chat_id))
         raise
     return replace(created, node_id=bound.node_id)
 

@@ -29,7 +29,8 @@ export function homeView(signal) {
       if (model) await act("chat.model", { chat, model });
       if (isElsewhere) await act("chat.move", { chat, node: place });
     } catch (error) {
-      await act("chat.delete", { chat }); // The draft stays, and trying again makes another.
+      // The draft stays, and trying again makes another. The first error is the one to show.
+      await act("chat.delete", { chat }).catch(() => {});
       throw error;
     }
     send(chat, draft);
