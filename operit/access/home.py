@@ -38,6 +38,11 @@ class Identity(msgspec.Struct, frozen=True):
         return self.home / "workspace" / "copies" / self.name
 
     @property
+    def kept(self) -> Path:
+        """Versions of files that a merge or a working copy had no place for."""
+        return self.home / "workspace" / "kept" / self.name
+
+    @property
     def scratch(self) -> Path:
         """The temporary and cache folders of sandboxed commands. They can be made again."""
         return self.home / "workspace" / "sandbox" / self.name

@@ -24,7 +24,7 @@ def tree_places(identity: Identity) -> TreePlaces:
     return TreePlaces(
         database=identity.runtime.resolve() / TREES.path / "trees.db",
         copies=identity.copies.resolve(),
-        kept=(identity.home / "workspace" / "kept" / identity.name).resolve(),
+        kept=identity.kept.resolve(),
         runtime=(identity.home / "runtime").resolve(),
     )
 

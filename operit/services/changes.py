@@ -29,7 +29,6 @@ from operit.data.changes import turn_changes
 from operit.data.chats import resolve_chat
 from operit.data.entries import read_entry, read_head, walk_back
 from operit.data.turns import Queued
-from operit.host.trees.undoing import NAMED_FILES
 from operit.link.dispatch import Context, Emit, handler
 from operit.link.errors import Code, OperitError
 from operit.link.world import World
@@ -162,12 +161,12 @@ class ChangeService:
     async def _tell_model(self, chat: str, turn: str, reversal: Reversal, *, undoing: bool) -> None:
         """Queued, so that it joins the history wherever the next turn runs, and forks nothing."""
         name_of = self._members.name_of
-        restored = [f"{it.path} on {name_of(it.node_id)}" for it in reversal.restored[:NAMED_FILES]]
-        kept = [f"{it.path} on {name_of(it.node_id)}" for it in reversal.kept[:NAMED_FILES]]
+        restored = [f"{it.path} on {name_of(it.node_id)}" for it in reversal.restored]
+        kept = [f"{it.path} on {name_of(it.node_id)}" for it in reversal.kept]
         deed = "undid an earlier turn's changes to" if undoing else "redid the undone changes to"
-        text = f"The user {deed} these files: {listed(restored, total=len(reversal.restored))}."
+        text = f"The user {deed} these files: {listed(restored)}."
         if kept:
-            text += f" These were left as they are: {listed(kept, total=len(reversal.kept))}."
+            text += f" These were left as they are: {listed(kept)}."
         text += " Only files were affected. Read them again before you rely on them."
         await self._store.record(Queued(chat, self._world.new_id(), turn, notice(text)), scope=chat)
 

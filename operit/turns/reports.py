@@ -7,7 +7,6 @@ from operit.data.changes import Stay
 from operit.host.tools.names import file_count
 from operit.host.trees.receiving import Filled, Homecoming
 from operit.host.trees.sending import Shipment
-from operit.host.trees.undoing import NAMED_FILES
 from operit.host.trees.versions import shown
 
 RESUMED = "That is the working copy that this chat left there, as it was. Nothing was brought this time."
@@ -74,5 +73,5 @@ def gone(stay: Stay, name_of: Callable[[str], str]) -> str:
 
 
 def _left_out(shipment: Shipment, heading: str) -> list[str]:
-    first = [f"{shown(path)} ({why})" for path, why in sorted(shipment.left_out.items())[:NAMED_FILES]]
-    return [f"{heading}: {listed(first, total=len(shipment.left_out))}."] if first else []
+    files = [f"{shown(path)} ({why})" for path, why in sorted(shipment.left_out.items())]
+    return [f"{heading}: {listed(files)}."] if files else []

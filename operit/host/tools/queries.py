@@ -63,10 +63,9 @@ class Skipped(msgspec.Struct):
     names: list[str] = []  # the first few, as they are shown
 
     def listed(self, at_most: int = MAX_NAMED) -> str:
-        names = self.names[:at_most]
-        if not names:
+        if not (self.names and at_most):
             return f"{self.count:,} {'entry' if self.count == 1 else 'entries'}"
-        return listed(names, at_most, total=self.count)
+        return listed(self.names, at_most, total=self.count)
 
 
 class Findings(msgspec.Struct):
