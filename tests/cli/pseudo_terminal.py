@@ -1,6 +1,7 @@
 """The program in a pseudo-terminal, and its screen as a person would see it."""
 
 import os
+import re
 import select
 import time
 
@@ -98,7 +99,8 @@ class Terminal:
         return self
 
     def idle(self):
-        self.until(lambda: "Esc cancels" not in self.text and "───\n›" in self.text)
+        """A reply is on the screen before it is stored and its turn has ended. This waits for both."""
+        self.until(lambda: not re.search(r" · \d+ s\b", self.text) and "───\n›" in self.text)
 
     def ended(self):
         """Its exit status. It must have left the terminal as it found it."""

@@ -116,7 +116,7 @@ def test_an_export_comes_back_whole_and_importing_twice_adds_nothing(laptop, ser
     assert laptop("chat", "import", export) == [{"chat_id": back["chat_id"], "added": 0}]
     after = laptop("chat", "show", back["chat_id"])
     assert (after["title"], after["messages"]) == (before["title"], before["messages"])
-    assert [it["chat_id"] for it in eventually(lambda: server("chat", "search", "切换"))] == [back["chat_id"]]
+    eventually(lambda: [it["chat_id"] for it in server("chat", "search", "切换")] == [back["chat_id"]])
     assert laptop.says("chat", "send", back["chat_id"], "go on") == "laptop › You said: go on\n"
 
 

@@ -18,7 +18,8 @@ def test_it_is_marked_and_its_export_stays_local_unless_shared(laptop, server):
     (shared,) = server("chat", "import", "--shared", "-", stdin=export)
 
     assert shared["chat_id"][:8] != chat[:8]
-    assert not eventually(lambda: laptop("chat", "show", shared["chat_id"]))["local"]
+    eventually(lambda: laptop.run("chat", "show", shared["chat_id"]).status == 0)
+    assert not laptop("chat", "show", shared["chat_id"])["local"]
     assert not laptop("chat", "fork", chat, "--shared")["local"]
     assert laptop.refuses("chat", "new", "--local", "--device", "server") == "LOCAL_ONLY"
 

@@ -58,6 +58,7 @@ def test_steering_cancelling_detaching_and_continuing(laptop):
         terminal.shows("This chat is now 'Steered'")
         (laptop.workspace / "first").touch()
         terminal.shows("You said: then right")
+        terminal.idle()
         assert said(laptop)[1:] == ["turn left", "then right"]
 
         terminal.enter(script(shell(wait_for_file("never")), "Not cancelled."))
@@ -75,6 +76,7 @@ def test_steering_cancelling_detaching_and_continuing(laptop):
         terminal.shows("Steered", "You said: then right", "Running on laptop")
         (laptop.workspace / "second").touch()
         terminal.shows("laptop\n  It went on.")
+        terminal.idle()
         laptop("chat", "send", "last", "from another client")
         terminal.shows("› from another client", "You said: from another client")
         assert terminal.text.count("\n  It went on.") == terminal.text.count("› turn left") == 1

@@ -29,17 +29,18 @@ def test_a_command_of_the_users_own_joins_the_chat(server, tmp_path):
     with Terminal(server, cwd=tmp_path, OWN_VARIABLE="mine") as terminal:
         terminal.ready().enter("!ls; echo $OWN_VARIABLE; exit 3")  # The server's agent would have to ask.
         terminal.shows("you $ ls; echo $OWN_VARIABLE; exit 3\n  │ here.txt\n  │ mine\n  ✗ Exit code 3.")
-        terminal.until(lambda: "Esc stops it" not in terminal.text)
+        terminal.idle()
         terminal.enter(f"!echo $$ > pid; {wait_for_file('never')}")
         terminal.shows("  │ now waiting")
         terminal.enter("too early")
         terminal.shows("Your command is still running", "───\n› too early")
         terminal.type(ESCAPE)
         terminal.shows("The user stopped it.")
-        terminal.until(lambda: "Esc stops it" not in terminal.text)
+        terminal.idle()
         assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
         terminal.type(ENTER)
         terminal.shows("You said: too early")
+        terminal.idle()
         assert terminal.text.count("you $ ls") == 1
     messages = server("chat", "show", "last")["messages"]
     assert [it["role"] for it in messages] == ["notice", "notice", "user", "assistant"]

@@ -81,6 +81,7 @@ def test_review_undo_redo_rewind_and_usage(page, link, laptop):
     page.goto(link)
     send(page, "Hello")
     expect(page.locator(".markdown")).to_have_text("You said: Hello")
+    expect(page.get_by_label("Stop")).to_be_hidden()  # Otherwise the next message joins this turn.
     send(page, writing := script(["write_file", {"path": "menu.txt", "content": "tea\n"}], "Written."))
     press(page, "Review")
     expect(page.get_by_role("dialog").locator(".added")).to_have_text("+tea")
