@@ -147,7 +147,8 @@ class Scheduler(msgspec.Struct, frozen=True, kw_only=True):
             earlier = await self.runs.begin(record, chat, occurrence, start.asked_by or record.maker)
         except OperitError as error:
             failed = _ended(replace(started.last, chat_id=None), Finished("failed", reason=error.message))
-            nursery.start_soon(partial(self._finish, record, failed, announce=not start.asked_by))
+            # Whoever hears of the failure may try again at once, and must not find it still running.
+            await nursery.start(partial(self._finish, record, failed, announce=not start.asked_by))
             if start.asked_by:
                 raise
             return
@@ -161,7 +162,15 @@ class Scheduler(msgspec.Struct, frozen=True, kw_only=True):
         assert run.chat_id
         await self._finish(record, _ended(run, await self.runs.ending(run.chat_id)), announce=not was_watched)
 
-    async def _finish(self, record: Record, run: ScheduleRun, *, announce: bool) -> None:
+    async def _finish(
+        self,
+        record: Record,
+        run: ScheduleRun,
+        *,
+        announce: bool,
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """It counts as started after its first try to record the end, so that a bad disk holds up nobody."""
         while True:
             before = self.timetable.get(record.id)
             try:
@@ -169,7 +178,10 @@ class Scheduler(msgspec.Struct, frozen=True, kw_only=True):
                 break
             except OperitError as error:
                 log.warning("Could not record the end of a schedule's run. %s", error)
-                await trio.sleep(_RETRY_SECONDS)
+            finally:
+                task_status.started()
+                task_status = trio.TASK_STATUS_IGNORED
+            await trio.sleep(_RETRY_SECONDS)
         chat = run.chat_id or ""
         if before and after and after.pause_reason and not before.paused:
             detail = f"{after.pause_reason} {run.reason}"

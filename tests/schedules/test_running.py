@@ -232,6 +232,17 @@ async def test_a_run_that_cannot_start_says_why(sim):
     assert await laptop.refuses(SteerSchedule("report", Verb.RUN)) == "NO_MODEL"
 
 
+async def test_a_refused_run_is_over_by_the_time_that_its_asker_hears(sim):
+    (laptop,) = await sim.line("laptop")
+    await add(laptop, say("done"))
+    await laptop(RemoveModel("scripted"))
+    laptop.world.disk_seconds = 0.1
+
+    for _ in range(3):
+        assert await laptop.refuses(SteerSchedule("report", Verb.RUN)) == "NO_MODEL"
+        assert (await only_one(laptop)).last.status == "failed"
+
+
 @pytest.mark.parametrize("stop", [Cancel, DeleteChat])
 async def test_stopping_a_run_frees_the_schedule(sim, stop):
     (laptop,) = await sim.line("laptop")
