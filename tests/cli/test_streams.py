@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from operit.cli.output import json_line
+from tests.cli.harness import WAIT_SECONDS, eventually
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="its streams fail in other ways")
 needs_a_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
@@ -54,8 +56,10 @@ def test_an_input_left_open_is_waited_for_aloud_and_ctrl_c_ends_that(laptop):
 
     process = laptop.spawn("ask", "hi", stdin=subprocess.PIPE, preexec_fn=hear_ctrl_c)
     assert process.stderr.readline().startswith(b"Waiting for standard input")
+    # Python acts on a signal that comes just before a blocking read only once that read returns.
+    eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
+    assert process.wait(WAIT_SECONDS) == 130
 
 
 def test_an_encoding_that_lacks_a_character_loses_only_that(laptop):
