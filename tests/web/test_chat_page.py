@@ -50,6 +50,26 @@ def test_a_travelling_project_shows_its_progress_until_the_result(page, link):
     assert outcomes == ["", "Sending to <b>desk</b>: 1 of 2 MB", "failed"]
 
 
+def test_a_step_that_is_unfolded_while_its_turn_is_redrawn_stays_so(page, link):
+    page.goto(link)
+    call = {"role": "assistant", "calls": [{"id": "1", "name": "run_shell", "arguments": "{}"}]}
+    result = {"role": "tool", "call_id": "1", "tool": "run_shell", "text": "done"}
+    shown = page.evaluate(
+        """async (stored) => {
+          const timeline = new (await import("./timeline.js")).Timeline();
+          timeline.load(stored.slice(0, 1), true);
+          await timeline.draw();
+          timeline.load(stored, false);
+          const redrawn = timeline.draw();
+          timeline.element.querySelector("summary").click();
+          await redrawn;
+          return timeline.element.querySelector("details[open] pre:not(.arguments)")?.textContent;
+        }""",
+        [{"id": it["role"], "turn_id": "turn", "node_id": "a", "message": it} for it in (call, result)],
+    )
+    assert shown == "done"
+
+
 def test_a_rewrite_shows_only_its_diff_and_a_merge_is_unfolded(page, link, laptop, tmp_path):
     laptop("project", "add", "cafe", tmp_path)
     chat = laptop("chat", "new", "--project", "cafe")["chat_id"]

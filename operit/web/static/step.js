@@ -14,6 +14,12 @@ const IN_PARTS = ["run_on", "delegate"];
 
 const unfolded = new Map(); // what the user opened or closed, which outlasts a redraw
 
+/** For steps that were made a while before they were shown, when the user still saw their predecessors. */
+export function refold(element) {
+  for (const step of element.querySelectorAll("details.step"))
+    step.open = unfolded.get(step.dataset.key) ?? step.open;
+}
+
 export class Step {
   #outcome = h("span.outcome.waiting");
   #body = h("div.body");
@@ -33,7 +39,7 @@ export class Step {
     const bare = given.trim() === "{}" || IN_PARTS.includes(name) ? "" : given;
     const shown = spelled(subject || bare).slice(0, 300);
     const summary = h("summary", icon("chevron"), label, h("code", shown), this.#outcome);
-    this.#details = h("details.step", { open: unfolded.get(key) }, summary, this.#body);
+    this.#details = h("details.step", { "data-key": key, open: unfolded.get(key) }, summary, this.#body);
     summary.addEventListener("click", () => unfolded.set(key, !this.#details.open));
     this.element = h("div.call", this.#details, this.#parts.element);
 

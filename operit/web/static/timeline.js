@@ -3,6 +3,7 @@
 import { arrange, h, stickToEnd } from "./dom.js";
 import { parsed } from "./markdown.js";
 import { nameOf } from "./state.js";
+import { refold } from "./step.js";
 import { Turn } from "./turn.js";
 
 const TURNS_AT_ONCE = 30;
@@ -71,6 +72,7 @@ export class Timeline {
     this.#elements(); // which starts their parsing, so that they don't show empty
     await parsed();
     arrange(this.element, this.#elements());
+    refold(this.element);
   }
 
   /** Show the unsaved replies that their turns don't hold, but for one that is still being told. */
