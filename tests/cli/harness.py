@@ -18,6 +18,10 @@ from operit.cli.demo.server import Step, serve_script
 from operit.models.history import NOTICE_MARK
 
 WAIT_SECONDS = 30
+# A turn would go on without an MCP server that is slow to start, as any is on a busy machine.
+_PATIENT_NODE = (
+    "from operit.host.mcp import keeper; keeper.PATIENCE_SECONDS = 120; from operit.cli import main; main()"
+)
 
 
 @dataclass
@@ -79,21 +83,20 @@ class Device:
         assert result.status == 1, result
         return result.lines[-1]["error"]["code"]
 
-    def spawn(self, *arguments, env=None, **streams):
+    def spawn(self, *arguments, env=None, program=("-m", "operit"), **streams):
         streams = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         } | streams
-        command = [sys.executable, "-m", "operit", *map(str, arguments)]
+        command = [sys.executable, *program, *map(str, arguments)]
         self._processes.append(subprocess.Popen(command, env=os.environ | self.env | (env or {}), **streams))
         return self._processes[-1]
 
     def launch(self):
+        arguments = "run", "--json", "--name", self.name, "--workspace", self.workspace
         with (self.workspace.parent / "node.log").open("ab") as log:
-            self.node = self.spawn(
-                "run", "--json", "--name", self.name, "--workspace", self.workspace, stderr=log
-            )
+            self.node = self.spawn(*arguments, program=("-c", _PATIENT_NODE), stderr=log)
         return self
 
     def ready(self):

@@ -115,6 +115,7 @@ def test_a_reload_in_mid_turn_loses_and_repeats_nothing(page, link, laptop, scre
 
     send(page, "And one more thing")
     expect(page.locator(".queued")).to_contain_text("And one more thing")
+    expect(page.locator(".queued")).to_contain_text("Waiting to be read")
     (laptop.workspace / f"go-{screen}").touch()
     expect(page.locator(".markdown")).to_have_text([words, "You said: And one more thing"])
     expect(page.locator(".queued")).to_have_count(0)
