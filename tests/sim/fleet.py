@@ -73,10 +73,12 @@ def check_commands(space):
     runs = space.sim.commands
     calls = Counter((run.call_id, run.device) for run in runs)
     # A model that is asked the same on both sides of a takeover gives the same step under a new id.
+    # So does one that is shown a notice of damage in place of its own earlier call.
     labels = Counter(
         (run.label, run.device)
         for run in runs
         if run.began < contested_since(space, run.job.recorded_as.chat)
+        and not space.ledger.has_rotted_call(run.call_id)
     )
     twice = [key for key, count in (calls + labels).items() if count > 1]
     require(not twice, "fleet", f"{twice} ran twice")

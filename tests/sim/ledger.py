@@ -68,6 +68,9 @@ class Ledger:
             )
         ]
 
+    def has_rotted_call(self, call_id):
+        return any(msgspec.msgpack.encode(call_id) in original for _, original in self.rotted_records)
+
     def has_rotted(self, mark):
         return any(mark.encode() in original for _, original in self.rotted_records)
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import trio
 from msgspec.structs import replace
@@ -15,6 +16,8 @@ from operit.api.space import ListRoles, ReadControlLog
 from operit.client.connection import gather
 from operit.link.errors import OperitError
 from operit.link.session import Session
+from operit.link.signal import Signal
+from operit.schedules.scheduler import Scheduler
 from tests.sim.disks import Contents, has_data, never_brought_along
 from tests.sim.history_checkers import Violation, require
 from tests.sim.rot import check_erasures, check_rot
@@ -270,8 +273,12 @@ def census(device):
     """Its tasks by function, and the streams of its sessions."""
     counts = Counter()
     for task in tasks_of(device):
+        awaited = [frame.f_code for frame, _ in task.iter_await_frames()]
+        # A schedule's news waits a day for its maker's device, and a restart drops it.
+        if (Scheduler._tell.__code__, Signal.until.__code__) in pairwise(awaited):
+            continue
         # If both ends can dial, which has accepted their link is chance. Its other tasks are still counted.
-        in_session = any(frame.f_code is Session.run.__code__ for frame, _ in task.iter_await_frames())
+        in_session = Session.run.__code__ in awaited
         counts[task.name] += not (in_session and task.name.endswith(".accept"))
         if task.coro.cr_code is Session._write.__code__:
             counts["streams"] += len(task.coro.cr_frame.f_locals["self"]._streams)
