@@ -5,7 +5,6 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 # The same examples each run, so that CI can't fail by chance. `--hypothesis-profile deep` searches on.
-settings.register_profile("deep", max_examples=5000)
 _DEEP = settings.default.max_examples == 5000
 fuzz = settings(
     max_examples=5000 if _DEEP else 100,
